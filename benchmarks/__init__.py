@@ -1,0 +1,1 @@
+"""Times a real glmserve server beside other libraries: `python -m benchmarks --help`."""

@@ -1,0 +1,15 @@
+"""A suite is a module with `SECTIONS`: functions that take the run's context and yield tables."""
+
+from collections.abc import Callable, Iterator
+
+from benchmarks.context import Context
+from benchmarks.report import Table
+from benchmarks.suites import diagnostics, fit, ingest
+
+Section = Callable[[Context], Iterator[Table]]
+
+SUITES: dict[str, tuple[Section, ...]] = {
+    "fit": fit.SECTIONS,
+    "ingest": ingest.SECTIONS,
+    "diagnostics": diagnostics.SECTIONS,
+}

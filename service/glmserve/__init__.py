@@ -1,0 +1,1 @@
+"""glmserve: linear basis-function models and generalised linear models over HTTP."""

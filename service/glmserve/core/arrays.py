@@ -1,0 +1,52 @@
+"""Array types, and the weighted summaries that several layers share."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.integer[Any]]
+Bools = NDArray[np.bool_]
+Array = NDArray[Any]
+
+EPSILON = float(np.finfo(np.float64).eps)
+
+
+def total(values: Floats, weights: Floats | None) -> float:
+    return float(values.sum() if weights is None else values @ weights)
+
+
+def mean(values: Floats, weights: Floats | None) -> float:
+    return total(values, weights) / (len(values) if weights is None else float(weights.sum()))
+
+
+def product(*factors: Floats | None) -> Floats | None:
+    """Multiply row weights, where None stands for all ones."""
+    result = None
+    for factor in factors:
+        if factor is not None:
+            result = factor if result is None else result * factor
+    return result
+
+
+def quantiles(values: Floats, probabilities: Floats, frequency: Floats | None) -> Floats:
+    """R's default (type 7) quantiles, with each value repeated `frequency` times."""
+    if frequency is None:
+        ordered, position = np.sort(values), probabilities * (len(values) - 1)
+        below = np.floor(position).astype(np.intp)
+        above = below + 1
+    else:
+        order = np.argsort(values)
+        ordered, ends = values[order], np.cumsum(frequency[order])
+        position = probabilities * (ends[-1] - 1)
+        below = np.searchsorted(ends, np.floor(position), side="right")
+        above = np.searchsorted(ends, np.floor(position) + 1, side="right")
+    low, high = ordered.take(below, mode="clip"), ordered.take(above, mode="clip")
+    result: Floats = low + (position - np.floor(position)) * (high - low)
+    return result
+
+
+def thinned(values: Floats, size: int = 2048) -> Floats:
+    """About `size` evenly spaced rows, for choices that affect rounding but not the answer."""
+    return values[:: max(1, len(values) // size) | 1]

@@ -1,0 +1,121 @@
+"""What every basis spec and every learned basis provides."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from glmserve.core.arrays import Array, Floats, Ints
+from glmserve.core.frame import Frame
+from glmserve.core.options import Options, Variable
+
+Inputs = Annotated[list[Variable], Field(min_length=1, description="Columns, or expressions of columns.")]
+OneInput = Annotated[list[Variable], Field(min_length=1, max_length=1, description="One column or expression.")]
+
+# "raw" is the functions as reported. The others have the same span and lose fewer digits;
+# "centred" may subtract a constant, so it needs a model that holds one.
+Form = Literal["raw", "scaled", "centred"]
+
+
+class Band(NamedTuple):
+    """Rows that are zero but for a run of `values` (rows by width) from column `start`. None stands for a single 1."""
+
+    start: Ints
+    values: Floats | None
+
+
+class Basis(BaseModel):
+    """Learned once from the training rows, then evaluated alike by fit, predict and diagnostics."""
+
+    model_config = ConfigDict(frozen=True)
+
+    banded: ClassVar[bool] = False
+    centres: ClassVar[bool] = False
+    inputs: list[str]
+
+    @property
+    def size(self) -> int:
+        """The number of functions."""
+        raise NotImplementedError
+
+    def evaluate(self, inputs: Sequence[Array], form: Form) -> Floats | Band:
+        """The functions at some rows: a matrix of functions by rows, or a band."""
+        raise NotImplementedError
+
+    def learned(self) -> dict[str, Any]:
+        """What a reply shows of this basis."""
+        return self.model_dump(exclude={"kind", "inputs"})
+
+    def read(self, frame: Frame) -> list[Array]:
+        return [frame.numbers(variable) for variable in self.inputs]
+
+    def names(self, term: str) -> list[str]:
+        return [f"{term}[{index}]" for index in range(self.size)]
+
+    def conditioning(self, form: Form) -> Floats | None:
+        """B such that the functions in this form are (1, raw functions)·B. None when they are the raw functions."""
+        return None
+
+    @property
+    def width(self) -> int:
+        """How many values `evaluate` gives for each row."""
+        return self.size
+
+    @property
+    def coding(self) -> Floats | None:
+        """C such that the functions are (evaluated columns)·C. None when they are those columns."""
+        return None
+
+    @property
+    def redundant(self) -> int | None:
+        """For functions that sum to one, the one to drop beside a constant."""
+        return None
+
+    @property
+    def magnitude(self) -> float:
+        """The size of the inputs over their spread: centring magnifies their rounding by this much."""
+        return 1.0
+
+
+class Spec(Options):
+    name: str | None = Field(None, min_length=1)
+    """The term's name, in place of the usual one."""
+
+    def products(self) -> list[list["Part"]]:
+        """The terms that this spec makes, each as the parts that multiply."""
+        raise NotImplementedError
+
+
+class Part(Spec):
+    """A spec that learns one basis."""
+
+    def products(self) -> list[list["Part"]]:
+        return [[self]]
+
+    @property
+    def variables(self) -> list[str]:
+        return list(self.__dict__["inputs"])
+
+    @property
+    def usual_name(self) -> str:
+        return f"{self.__dict__['type']}({', '.join(self.variables)})"
+
+    def count_functions(self, frame: Frame) -> int:
+        """How many functions it will make at most, found without allocating them."""
+        raise NotImplementedError
+
+    def learn(self, frame: Frame, frequency: Floats | None) -> Basis:
+        raise NotImplementedError
+
+
+class PerInput(Part):
+    """A spec that makes one term for each input, named after it."""
+
+    def products(self) -> list[list[Part]]:
+        if len(self.variables) == 1:
+            return [[self]]
+        return [[self.model_copy(update={"inputs": [variable]})] for variable in self.variables]
+
+    @property
+    def usual_name(self) -> str:
+        return self.variables[0]

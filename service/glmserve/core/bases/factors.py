@@ -1,0 +1,176 @@
+"""Indicators: one for each level of a column, or for each band of a number."""
+
+import unicodedata
+from collections.abc import Sequence
+from decimal import Decimal, InvalidOperation
+from functools import cached_property
+from itertools import pairwise
+from typing import Any, ClassVar, Literal, Self
+
+import numpy as np
+from pydantic import Field, FiniteFloat, StrictBool, StrictInt, model_validator
+
+from glmserve.core.arrays import Array, Floats, Ints
+from glmserve.core.bases.base import Band, Basis, Form, Inputs, OneInput, Part, PerInput
+from glmserve.core.columns import number_label
+from glmserve.core.errors import RefusalError, quote, suggestion
+from glmserve.core.frame import Frame
+
+Level = StrictBool | StrictInt | FiniteFloat | str
+
+UNSEEN = -1
+Side = Literal["left", "right"]
+
+
+def level_label(level: Level) -> str:
+    if isinstance(level, str):
+        return unicodedata.normalize("NFC", level.strip())
+    return str(level).lower() if isinstance(level, bool) else number_label(level)
+
+
+def level_key(label: str) -> str | Decimal:
+    """Equal for two spellings of one number, such as 2 and 2.0. A code such as 007 is not a number."""
+    if label[-1:].isdigit() and not (label[0] == "0" and label[1:2].isdigit()) and "_" not in label:
+        try:
+            number = Decimal(label)
+        except InvalidOperation:
+            return label
+        return number if number.is_finite() else label
+    return label
+
+
+def find_level(level: Level, labels: Sequence[str], field: str, variable: str) -> int:
+    label = level_label(level)
+    if label in labels:
+        return labels.index(label)
+    for index, other in enumerate(labels):
+        if level_key(other) == level_key(label) or (other in ("true", "false") and other == label.lower()):
+            return index
+    raise RefusalError(
+        "invalid_request",
+        f"`{field}` is {quote(label)}, which {quote(variable)} never takes in the rows used. {suggestion(label, labels)}",
+    )
+
+
+class Factor(Basis):
+    """Reads as the position of each row's level, or UNSEEN."""
+
+    banded: ClassVar[bool] = True
+    levels: list[str]
+    reference: int
+
+    @property
+    def size(self) -> int:
+        return len(self.levels)
+
+    @property
+    def width(self) -> int:
+        return 1
+
+    @property
+    def redundant(self) -> int:
+        return self.reference
+
+    def evaluate(self, inputs: Sequence[Array], form: Form) -> Band:
+        return Band(inputs[0], None)
+
+    def learned(self) -> dict[str, Any]:
+        return {"levels": self.levels, "reference": self.levels[self.reference]}
+
+
+class Categorical(Factor):
+    kind: Literal["categorical"] = "categorical"
+
+    @cached_property
+    def _positions(self) -> dict[str | Decimal, int]:
+        return {key: index for index, label in enumerate(self.levels) for key in (level_key(label), label)}
+
+    def read(self, frame: Frame) -> list[Array]:
+        codes, labels = frame[self.inputs[0]].factor
+        if labels == self.levels:
+            return [codes]
+        known = self._positions
+        positions = [known[label] if label in known else known.get(level_key(label), UNSEEN) for label in labels]
+        return [np.array([*positions, UNSEEN], np.int32)[codes]]
+
+    def names(self, term: str) -> list[str]:
+        return [f"{term}[{level}]" for level in self.levels]
+
+
+class CategoricalSpec(PerInput):
+    """An indicator for each level of each input, less a reference level."""
+
+    type: Literal["categorical"]
+    inputs: Inputs
+    reference: Level | None = None
+    """The level that the others are compared with. By default the first: numbers by value, text by code point."""
+
+    def count_functions(self, frame: Frame) -> int:
+        return len(frame[self.inputs[0]].factor[1])
+
+    def learn(self, frame: Frame, frequency: Floats | None) -> Categorical:
+        labels = list(frame[self.inputs[0]].factor[1])
+        reference = 0 if self.reference is None else find_level(self.reference, labels, "reference", self.inputs[0])
+        return Categorical(inputs=self.inputs, levels=labels, reference=reference)
+
+
+def _bands(x: Floats, breaks: list[float], closed: Side) -> Ints:
+    return np.searchsorted(breaks, x, side="right" if closed == "left" else "left")
+
+
+class Bins(Factor):
+    """Its levels are the bands that held training rows."""
+
+    kind: Literal["bins"] = "bins"
+    breaks: list[float]
+    closed: Side
+    occupied: list[int]
+
+    def read(self, frame: Frame) -> list[Array]:
+        positions = np.full(len(self.breaks) + 1, UNSEEN, np.int32)
+        positions[self.occupied] = np.arange(self.size)
+        return [positions[_bands(frame.numbers(self.inputs[0]), self.breaks, self.closed)]]
+
+    def names(self, term: str) -> list[str]:
+        return [f"{term}[{band}]" for band in self.occupied]
+
+    def learned(self) -> dict[str, Any]:
+        return {"breaks": self.breaks, **super().learned()}
+
+
+class BinsSpec(Part):
+    """A factor of bands of a number, open-ended at both extremes."""
+
+    type: Literal["bins"]
+    inputs: OneInput
+    breaks: list[FiniteFloat] | None = Field(None, min_length=1)
+    """The points at which one band ends and the next begins."""
+    count: int | None = Field(None, ge=2)
+    """How many bands of equal width to spread over the input's range."""
+    closed: Side = "left"
+    """The end of a band that includes its break."""
+    reference: StrictInt | str | None = None
+    """The band that the others are compared with: its number from 0, or its label. By default the first."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        self.require_one_of("breaks", "count")
+        return self
+
+    def count_functions(self, frame: Frame) -> int:
+        return self.count or len(self.breaks or ()) + 1
+
+    def learn(self, frame: Frame, frequency: Floats | None) -> Bins:
+        x, column = frame.numbers(self.inputs[0]), frame[self.inputs[0]]
+        points = self.breaks or np.linspace(*column.extent[:2], self.count_functions(frame) + 1)[1:-1]
+        breaks: list[float] = np.unique(points).tolist()
+        occupied: list[int] = np.flatnonzero(np.bincount(_bands(x, breaks, self.closed))).tolist()
+        show = column.label if column.type == "datetime" else number_label
+        layout = "[{}, {})" if self.closed == "left" else "({}, {}]"
+        labels = [layout.format(*edges) for edges in pairwise(["-inf", *map(show, breaks), "inf"])]
+        levels = [labels[band] for band in occupied]
+        choices = levels if isinstance(self.reference, str) else [str(band) for band in occupied]
+        reference = 0 if self.reference is None else find_level(self.reference, choices, "reference", self.usual_name)
+        return Bins(
+            inputs=self.inputs, levels=levels, reference=reference, breaks=breaks, closed=self.closed, occupied=occupied
+        )

@@ -1,0 +1,51 @@
+"""Sines and cosines of a known period."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+from pydantic import Field
+
+from glmserve.core.arrays import EPSILON, Array, Floats
+from glmserve.core.bases.base import Basis, Form, OneInput, Part
+from glmserve.core.frame import Frame
+from glmserve.core.options import Positive
+
+
+class Fourier(Basis):
+    kind: Literal["fourier"] = "fourier"
+    period: float
+    harmonics: int
+
+    @property
+    def size(self) -> int:
+        return 2 * self.harmonics
+
+    def evaluate(self, inputs: Sequence[Array], form: Form) -> Floats:
+        # The remainder is exact, so a timestamp keeps its phase.
+        angle = 2 * np.pi * (np.fmod(inputs[0], self.period) / self.period)
+        turn = np.cos(angle) + 1j * np.sin(angle)
+        rounding = 8 * EPSILON * (np.abs(inputs[0] / self.period) + 2)
+        result, wave = np.empty((self.size, len(angle))), turn
+        for harmonic, pair in enumerate(result.reshape(self.harmonics, 2, -1), start=1):
+            pair[0], pair[1] = wave.imag, wave.real
+            # sin(π·3) must be exactly 0, or a column of rounding would be fitted as a signal.
+            pair *= np.abs(pair) > harmonic * rounding
+            wave = wave * turn
+        return result
+
+
+class FourierSpec(Part):
+    """sin and cos of 2πjx/period, in that order, for j = 1 to `harmonics`."""
+
+    type: Literal["fourier"]
+    inputs: OneInput
+    period: Positive
+    """In the input's units; days for a date."""
+    harmonics: int = Field(1, ge=1)
+
+    def count_functions(self, frame: Frame) -> int:
+        return 2 * self.harmonics
+
+    def learn(self, frame: Frame, frequency: Floats | None) -> Fourier:
+        return Fourier(inputs=self.inputs, period=self.period, harmonics=self.harmonics)

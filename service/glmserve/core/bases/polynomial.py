@@ -1,0 +1,152 @@
+"""Polynomials: evaluated as products of orthogonal polynomials, reported as raw powers."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import combinations_with_replacement, product
+from math import comb, prod
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+from pydantic import BaseModel, Field
+
+from glmserve.core.arrays import Array, Floats, thinned
+from glmserve.core.bases.base import Basis, Form, Inputs, Part
+from glmserve.core.frame import Frame
+
+Monomial = tuple[tuple[int, int], ...]  # (input, power) pairs
+
+
+class Recurrence(BaseModel, frozen=True):
+    """P[j+1] = ((t - shifts[j])·P[j] - norms[j-1]·P[j-1]) / norms[j], on t = (x - center) / spread."""
+
+    center: float
+    spread: float
+    shifts: list[float]
+    norms: list[float]
+
+    @classmethod
+    def of(cls, values: Floats, low: float, high: float, degree: int) -> "Recurrence":
+        # Any coefficients give the same span, so a sample is enough to make the polynomials nearly orthogonal.
+        sample = np.sort(np.append(thinned(values), (low, high)))
+        center = float(sample[len(sample) // 2])
+        spread = max(high - center, center - low) or abs(center) or 1.0
+        t, before, current = (sample - center) / spread, np.zeros(len(sample)), np.ones(len(sample))
+        shifts: list[float] = []
+        norms: list[float] = []
+        for _ in range(degree):
+            shifts.append(float((t * current) @ current) / len(t))
+            following = (t - shifts[-1]) * current - (norms[-1] if norms else 0) * before
+            norm = float(np.sqrt(following @ following / len(t)))
+            # Past the number of distinct values the polynomial is zero on the data; do not magnify its rounding.
+            norms.append(norm if norm > 1e-10 else 1.0)
+            before, current = current * (norm > 1e-10), following / norms[-1]
+        return cls(center=center, spread=spread, shifts=shifts, norms=norms)
+
+    def run(self, first: Floats, times_t: Any) -> list[Floats]:
+        """P[0]·first … P[degree]·first, where `times_t` multiplies by t."""
+        result = [first]
+        for j, (shift, norm) in enumerate(zip(self.shifts, self.norms, strict=True)):
+            following = times_t(result[j]) - shift * result[j]
+            result.append((following - self.norms[j - 1] * result[j - 1] if j else following) / norm)
+        return result
+
+    def values(self, x: Floats) -> list[Floats]:
+        return self.run(np.ones(len(x)), ((x - self.center) / self.spread).__mul__)
+
+    def coefficients(self) -> list[Floats]:
+        """Each polynomial's coefficients on 1, x, x², …"""
+        one = np.eye(1, len(self.shifts) + 1)[0]
+        return self.run(one, lambda p: (np.roll(p, 1) - self.center * p) / self.spread)
+
+    @property
+    def reach(self) -> float:
+        return abs(self.center) + self.spread
+
+
+class Polynomial(Basis):
+    centres: ClassVar[bool] = True
+    kind: Literal["polynomial"] = "polynomial"
+    degree: int
+    interactions: bool
+    recurrences: list[Recurrence]
+
+    @cached_property
+    def monomials(self) -> list[Monomial]:
+        inputs, degrees = range(len(self.inputs)), range(1, self.degree + 1)
+        if not self.interactions:
+            return [((index, degree),) for degree in degrees for index in inputs]
+        return [tuple(Counter(c).items()) for degree in degrees for c in combinations_with_replacement(inputs, degree)]
+
+    @property
+    def size(self) -> int:
+        return len(self.monomials)
+
+    def evaluate(self, inputs: Sequence[Array], form: Form) -> Floats:
+        if form == "raw":
+            tables = [[x**power for power in range(self.degree + 1)] for x in inputs]
+        else:
+            tables = [recurrence.values(x) for recurrence, x in zip(self.recurrences, inputs, strict=True)]
+        result = np.empty((self.size, len(inputs[0])))
+        for row, ((lead, power), *others) in zip(result, self.monomials, strict=True):
+            if form == "scaled":
+                # Without a constant the span is x·(polynomials of one degree less).
+                np.multiply(tables[lead][power - 1], inputs[lead] / self.recurrences[lead].reach, out=row)
+            else:
+                row[:] = tables[lead][power]
+            for index, other_power in others:
+                row *= tables[index][other_power]
+        return result
+
+    def conditioning(self, form: Form) -> Floats | None:
+        if form == "raw":
+            return None
+        tables = [recurrence.coefficients() for recurrence in self.recurrences]
+        position = {monomial: row for row, monomial in enumerate([(), *self.monomials])}
+        result = np.zeros((self.size + 1, self.size))
+        for column, monomial in enumerate(self.monomials):
+            factors = [tables[index][power] for index, power in monomial]
+            if form == "scaled":
+                lead, power = monomial[0]
+                factors[0] = np.roll(tables[lead][power - 1], 1) / self.recurrences[lead].reach
+            for powers in product(*(range(power + 1) for _, power in monomial)):
+                lower = tuple((index, power) for (index, _), power in zip(monomial, powers, strict=True) if power)
+                result[position[lower], column] = prod(f[power] for f, power in zip(factors, powers, strict=True))
+        return result
+
+    def names(self, term: str) -> list[str]:
+        def power_of(variable: str, power: int) -> str:
+            if power == 1:
+                return variable
+            return f"({variable})^{power}" if re.fullmatch(r"[^(]*[-+*/^].*", variable) else f"{variable}^{power}"
+
+        return [":".join(power_of(self.inputs[i], power) for i, power in monomial) for monomial in self.monomials]
+
+    def learned(self) -> dict[str, Any]:
+        return {}
+
+    @property
+    def magnitude(self) -> float:
+        return max(recurrence.reach / recurrence.spread for recurrence in self.recurrences)
+
+
+class PolynomialSpec(Part):
+    """Every monomial of total degree 1 to `degree`. Weights are reported for these raw powers."""
+
+    type: Literal["polynomial"]
+    inputs: Inputs
+    degree: int = Field(ge=0, le=100)
+    """The highest total degree. Degree 0 makes no function."""
+    interactions: bool = True
+    """Whether to include products of different inputs."""
+
+    def count_functions(self, frame: Frame) -> int:
+        n_inputs = len(self.inputs)
+        return comb(n_inputs + self.degree, n_inputs) - 1 if self.interactions else n_inputs * self.degree
+
+    def learn(self, frame: Frame, frequency: Floats | None) -> Polynomial:
+        recurrences = [Recurrence.of(frame.numbers(name), *frame[name].extent[:2], self.degree) for name in self.inputs]
+        return Polynomial(
+            inputs=self.inputs, degree=self.degree, interactions=self.interactions, recurrences=recurrences
+        )

@@ -1,0 +1,63 @@
+"""Every basis spec and learned basis, and the interaction, which may hold any spec."""
+
+from itertools import chain, product
+from math import prod
+from typing import Annotated, Literal, Self, get_args
+
+from pydantic import Field, model_validator
+from typing_extensions import TypeAliasType
+
+from glmserve.core.bases.base import Part, Spec
+from glmserve.core.bases.bumps import Bumps, GaussianSpec, MexicanHatSpec, SigmoidSpec
+from glmserve.core.bases.factors import Bins, BinsSpec, Categorical, CategoricalSpec
+from glmserve.core.bases.fourier import Fourier, FourierSpec
+from glmserve.core.bases.linear import ExpressionSpec, Linear, LinearSpec
+from glmserve.core.bases.pca import Components, PcaSpec
+from glmserve.core.bases.polynomial import Polynomial, PolynomialSpec
+from glmserve.core.bases.splines import BsplineSpec, HatSpec, NaturalSplineSpec, Spline
+
+_MOST_PRODUCTS = 100_000
+
+
+class InteractionSpec(Spec):
+    """Products of the functions of other specs. A factor keeps all its levels wherever R's marginality rule does."""
+
+    type: Literal["interaction"]
+    of: list["BasisSpec"] = Field(min_length=2, max_length=16)
+
+    @model_validator(mode="after")
+    def _bounded(self) -> Self:
+        if prod(len(spec.products()) for spec in self.of) > _MOST_PRODUCTS:
+            raise ValueError(f"the interaction would make more than {_MOST_PRODUCTS:,} terms.")
+        return self
+
+    def products(self) -> list[list[Part]]:
+        return [list(chain(*choice)) for choice in product(*(spec.products() for spec in self.of))]
+
+
+AnySpec = (
+    LinearSpec
+    | PolynomialSpec
+    | GaussianSpec
+    | SigmoidSpec
+    | HatSpec
+    | MexicanHatSpec
+    | BsplineSpec
+    | NaturalSplineSpec
+    | FourierSpec
+    | CategoricalSpec
+    | BinsSpec
+    | ExpressionSpec
+    | InteractionSpec
+    | PcaSpec
+)
+LearnedBasis = Annotated[
+    Linear | Polynomial | Bumps | Spline | Fourier | Categorical | Bins | Components, Field(discriminator="kind")
+]
+
+BasisSpec = TypeAliasType("BasisSpec", Annotated[AnySpec, Field(discriminator="type")])
+InteractionSpec.model_rebuild()
+
+SPECS: dict[str, type[AnySpec]] = {
+    get_args(spec.model_fields["type"].annotation)[0]: spec for spec in get_args(AnySpec)
+}

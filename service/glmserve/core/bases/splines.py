@@ -1,0 +1,146 @@
+"""Tents, B-splines and natural splines: all are B-splines underneath."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, ClassVar, Literal, Self
+
+import numpy as np
+from pydantic import Field, FiniteFloat, model_validator
+
+from glmserve.core.arrays import Array, Floats, quantiles
+from glmserve.core.bases.base import Band, Basis, Form, OneInput, Part
+from glmserve.core.bases.piecewise import Pieces
+from glmserve.core.frame import Frame
+
+
+class Spline(Basis):
+    banded: ClassVar[bool] = True
+    kind: Literal["spline"] = "spline"
+    space: Literal["hat", "bspline", "natural_spline"]
+    degree: int
+    knots: list[float]
+    ends: tuple[float, float]
+
+    @property
+    def size(self) -> int:
+        return len(self.knots) + {"hat": 2, "bspline": self.degree, "natural_spline": 1}[self.space]
+
+    @property
+    def width(self) -> int:
+        return self.degree + 1
+
+    @cached_property
+    def pieces(self) -> Pieces:
+        low, high = self.ends
+        return Pieces.of(np.array([low] * self.width + self.knots + [high] * self.width), self.degree)
+
+    def evaluate(self, inputs: Sequence[Array], form: Form) -> Band:
+        return self.pieces.band(inputs[0])
+
+    @cached_property
+    def coding(self) -> Floats | None:
+        if self.space == "hat":
+            return None
+        # Like R's bs and ns, leave out the one B-spline that is not zero at the lower end.
+        kept = np.eye(len(self.knots) + self.width)[:, 1:]
+        if self.space == "bspline":
+            return kept
+        table, curvature = self.pieces.table, np.zeros((len(kept), 2))
+        curvature[:4, 0], curvature[-4:, 1] = table[1, 2], table[-2, 2] + 3 * table[-2, 3]
+        rotation, _ = np.linalg.qr(curvature[1:], mode="complete")
+        result: Floats = kept @ rotation[:, 2:]
+        return result
+
+    @property
+    def redundant(self) -> int | None:
+        return 0 if self.space == "hat" else None
+
+    def learned(self) -> dict[str, Any]:
+        if self.space == "hat":
+            return {"knots": [self.ends[0], *self.knots, self.ends[1]]}
+        return {"knots": self.knots, "boundary_knots": list(self.ends)}
+
+
+def span(frame: Frame, variable: str) -> tuple[float, float]:
+    """The input's range, widened if it is a single point."""
+    frame.numbers(variable)
+    low, high, _ = frame[variable].extent
+    return low, high if high > low else low + max(1.0, abs(low))
+
+
+class HatSpec(Part):
+    """Finite-element tents: each is 1 at its own knot and 0 at the next. They continue linearly beyond the ends."""
+
+    type: Literal["hat"]
+    inputs: OneInput
+    knots: list[FiniteFloat] | None = None
+    """The knots, ends included."""
+    count: int | None = Field(None, ge=2)
+    """How many knots to spread evenly over the input's range."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        self.require_one_of("knots", "count")
+        if self.knots is not None and len(set(self.knots)) < 2:
+            raise ValueError("`knots` needs at least two different numbers.")
+        return self
+
+    def count_functions(self, frame: Frame) -> int:
+        return self.count or len(self.knots or ())
+
+    def learn(self, frame: Frame, frequency: Floats | None) -> Spline:
+        knots = self.knots or np.linspace(*span(frame, self.inputs[0]), self.count_functions(frame))
+        low, *interior, high = np.unique(knots).tolist()
+        return Spline(inputs=self.inputs, space="hat", degree=1, knots=interior, ends=(low, high))
+
+
+class _SplineSpec(Part):
+    type: Literal["bspline", "natural_spline"]
+    inputs: OneInput
+    df: int | None = Field(None, ge=1)
+    """The number of functions. The knots go at quantiles of the input."""
+    knots: list[FiniteFloat] | None = None
+    """The interior knots. Any that are not inside the input's range are left out."""
+
+    @property
+    def _degree_and_least_df(self) -> tuple[int, int]:
+        return 3, 1
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        self.require_one_of("df", "knots")
+        if self.df is not None and self.df < self._degree_and_least_df[1]:
+            raise ValueError(f"`df` must be at least the degree, {self._degree_and_least_df[1]}.")
+        return self
+
+    def count_functions(self, frame: Frame) -> int:
+        return self.df or len(self.knots or ()) + self._degree_and_least_df[1]
+
+    def learn(self, frame: Frame, frequency: Floats | None) -> Spline:
+        (low, high), (degree, least_df) = span(frame, self.inputs[0]), self._degree_and_least_df
+        if self.df is None:
+            knots = np.array(self.knots)
+        else:
+            probabilities = np.linspace(0, 1, self.df - least_df + 2)[1:-1]
+            knots = quantiles(frame.numbers(self.inputs[0]), probabilities, frequency)
+        # A knot on an end, or repeated more than degree + 1 times, adds a function that is zero everywhere.
+        distinct, repeats = np.unique(knots[(low < knots) & (knots < high)], return_counts=True)
+        interior = np.repeat(distinct, np.minimum(repeats, degree + 1)).tolist()
+        return Spline(inputs=self.inputs, space=self.type, degree=degree, knots=interior, ends=(low, high))
+
+
+class BsplineSpec(_SplineSpec):
+    """The functions of R's `bs`, continued linearly beyond the ends."""
+
+    type: Literal["bspline"]
+    degree: int = Field(3, ge=1, le=10)
+
+    @property
+    def _degree_and_least_df(self) -> tuple[int, int]:
+        return self.degree, self.degree
+
+
+class NaturalSplineSpec(_SplineSpec):
+    """The functions of R's `ns`: cubic splines that are linear beyond the ends."""
+
+    type: Literal["natural_spline"]

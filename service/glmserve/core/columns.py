@@ -1,0 +1,125 @@
+"""One typed column of data."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from glmserve.core.arrays import Array, Bools, Floats, Ints
+
+ColumnType = Literal["number", "text", "boolean", "datetime"]
+
+EPOCH = datetime(1970, 1, 1)
+SECONDS_PER_DAY = 86_400
+MISSING_INTEGER = np.iinfo(np.int64).min
+
+
+class Extent(NamedTuple):
+    low: float
+    high: float
+    has_missing: bool
+
+
+class Doubt(NamedTuple):
+    """Why a text column may not be what it seems: mistyped or ambiguous numbers or dates, or a level spelled twice."""
+
+    value: str
+    reason: str
+    of_spelling: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    """Text is held as codes into `levels` (sorted, all present; -1 is missing), the rest as floats (NaN is missing).
+
+    Booleans are 0 and 1, and datetimes are days since 1970. Whole numbers too long for a float stay int64,
+    so that they remain distinct as levels.
+    """
+
+    type: ColumnType
+    values: Array
+    levels: Sequence[str] = ()
+    doubt: Doubt | None = None
+    known_extent: Extent | None = None
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    @cached_property
+    def numbers(self) -> Floats:
+        if self.values.dtype == np.float64:
+            return self.values
+        return np.where(self.missing, np.nan, self.values)
+
+    @property
+    def missing(self) -> Bools:
+        if self.type == "text":
+            return self.values < 0
+        result: Bools = np.isnan(self.values) if self.values.dtype == np.float64 else self.values == MISSING_INTEGER
+        return result
+
+    @cached_property
+    def extent(self) -> Extent:
+        if self.known_extent is not None:
+            return self.known_extent
+        if not len(self):
+            return Extent(np.nan, np.nan, False)
+        if self.type == "text":
+            return Extent(0, len(self.levels) - 1, bool(self.values.min() < 0))
+        low = float(self.numbers.min())
+        if low == low:
+            return Extent(low, float(self.numbers.max()), False)
+        return Extent(float(np.fmin.reduce(self.numbers)), float(np.fmax.reduce(self.numbers)), True)
+
+    def take(self, rows: Ints | slice) -> "Column":
+        values = self.values[rows]
+        if self.type != "text":
+            return Column(self.type, values)
+        codes, present = _compact(values, len(self.levels))
+        return replace(self, values=codes, levels=[self.levels[code] for code in present], known_extent=None)
+
+    @cached_property
+    def factor(self) -> tuple[Ints, Sequence[str]]:
+        """Codes and labels of the distinct values: numbers in order of value, text by code point."""
+        if self.type == "text":
+            return self.values, self.levels
+        low, high, has_missing = self.extent
+        if not has_missing and high - low < 2**16 and abs(low) < 2**52:
+            whole = (self.numbers - low).astype(np.intp)
+            if low.is_integer() and np.array_equal(whole + low, self.numbers):
+                codes, present = _compact(whole, int(high - low) + 1)
+                return codes, [self.label(low + step) for step in present]
+        distinct = np.unique(self.values[~self.missing])
+        codes = np.where(self.missing, -1, np.searchsorted(distinct, self.values))
+        return codes, [self.label(value) for value in distinct.tolist()]
+
+    def label(self, value: float) -> str:
+        """One of this column's values as text."""
+        if self.type == "text":
+            return self.levels[int(value)]
+        if self.type == "boolean":
+            return "true" if value else "false"
+        if self.type == "datetime" and -719_162 <= value < 2_932_896:
+            moment = EPOCH + timedelta(milliseconds=round(value * SECONDS_PER_DAY * 1000))
+            return moment.isoformat().removesuffix("T00:00:00")
+        return number_label(value)
+
+
+def number_label(value: float) -> str:
+    """The shortest text for a number, so that 2 and 2.0 read alike."""
+    return str(int(value)) if isinstance(value, int) or (value.is_integer() and abs(value) < 1e16) else repr(value)
+
+
+def _compact(codes: Ints, n_levels: int) -> tuple[Ints, list[int]]:
+    """Renumber codes over the levels that occur, and say which those are."""
+    seen = np.zeros(n_levels + 1, bool)
+    seen[codes] = True
+    present = np.flatnonzero(seen[:-1])
+    if len(present) < n_levels:
+        renumbered = np.full(n_levels + 1, -1, np.int32)
+        renumbered[present] = np.arange(len(present))
+        codes = renumbered[codes]
+    return codes, present.tolist()

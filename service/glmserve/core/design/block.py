@@ -1,0 +1,80 @@
+"""Some consecutive rows of the design, in stored columns."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from glmserve.core.arrays import Floats, Ints
+from glmserve.core.bases.base import Band
+from glmserve.core.design import kernels
+
+
+class Parts(NamedTuple):
+    """The arguments that the kernels share."""
+
+    columns: Any
+    shift: Floats
+    scale: Floats
+    starts: Ints
+    values: Any
+
+
+class Block:
+    def __init__(self, rows: slice, n_stored: int, parts: Parts, runs: Sequence[Floats]) -> None:
+        self.rows, self.n_stored, self.parts, self.runs = rows, n_stored, parts, runs
+        self.n_rows: int = rows.stop - rows.start
+
+    def times(self, weights: Floats, offset: Floats | None = None) -> Floats:
+        """Xw, plus this block's rows of `offset`."""
+        result = np.zeros(self.n_rows) if offset is None else offset[self.rows].copy()
+        kernels.add_product(*self.parts, weights, result)
+        return result
+
+    def sums(self, vector: Floats) -> Floats:
+        """Xᵀv"""
+        result = np.zeros(self.n_stored)
+        kernels.add_sums(*self.parts, np.ascontiguousarray(vector), result)
+        return result
+
+    def half_gram(self, weight: Floats | None) -> Floats:
+        """A matrix that gives XᵀWX when added to its transpose. Weights are not negative."""
+        weight = np.ones(self.n_rows) if weight is None else weight
+        result = np.zeros((self.n_stored, self.n_stored))
+        kernels.add_dense_gram(*self.parts, weight, result)
+        if len(self.parts.starts):
+            kernels.add_band_gram(self.parts.starts, self.parts.values, weight, result)
+        return result
+
+    def dense(self, first: int = 0, stop: int | None = None, *, bands: bool = True) -> Floats:
+        """Some of the rows written out, as stored columns by rows."""
+        rows = range(self.n_rows)[first:stop]
+        columns, shift, scale, starts, _ = self.parts
+        result = np.zeros((self.n_stored if bands else len(shift), len(rows)))
+        kernels.fill_dense(columns, shift, scale, np.ones(len(rows)), first, result)
+        for index, start in enumerate(starts[:, first:stop] if bands else ()):
+            run = self.runs[index][first:stop].T if index < len(self.runs) else np.ones((1, 1))
+            result[start + np.arange(len(run))[:, None], np.arange(len(rows))] = run
+        return result
+
+    def quadratic_forms(self, matrix: Floats) -> Floats:
+        """xᵀAx for each row, for a symmetric A."""
+        dense = self.dense(bands=False)
+        result: Floats = np.einsum("ji,ji->i", matrix[: len(dense), : len(dense)] @ dense, dense)
+        kernels.add_band_forms(dense, self.parts.starts, self.parts.values, matrix, result)
+        return result
+
+
+def multiply(inner: list[Band], outer: Band, stride: int) -> list[Band]:
+    """The products of an interaction's bands so far with one more component, whose index counts in `stride`s."""
+    start = outer.start.astype(np.uint32) * np.uint32(stride)
+    if outer.values is None:
+        return [Band(band.start.astype(np.uint32) + start, band.values) for band in inner]
+    return [
+        Band(
+            band.start.astype(np.uint32) + start + step * stride,
+            factor if band.values is None else factor * band.values,
+        )
+        for step, factor in enumerate(outer.values.T[:, :, None])
+        for band in inner
+    ]

@@ -1,0 +1,188 @@
+"""The design over some rows. Everything that touches rows is a map and an ordered merge over its blocks."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+
+from glmserve.core.arrays import Array, Floats, Ints
+from glmserve.core.bases.base import Band, Form
+from glmserve.core.bases.linear import Linear
+from glmserve.core.design import kernels
+from glmserve.core.design.block import Block, Parts, multiply
+from glmserve.core.design.layout import BANDED, CONSTANT, DENSE, DIRECT, Layout, Slot, stored_size
+from glmserve.core.frame import Frame
+from glmserve.core.parallel import ordered_map
+
+Result = TypeVar("Result")
+
+# Blocks are kept between passes up to this size, and rebuilt beyond it.
+CACHE_BYTES = 640 * 2**20
+# Rows are written out in full about this many values at a time.
+_DENSE_VALUES = 2**19
+
+
+def memory_needed(n_rows: int, n_functions: int, n_targets: int) -> int:
+    """A fit's working memory: a few square matrices, a few vectors of rows, and the cached blocks."""
+    squares, vectors = 7 + 2 * n_targets, 6 + 2 * n_targets
+    return 8 * (squares * n_functions**2 + vectors * n_rows) + min(CACHE_BYTES, 8 * n_rows * min(n_functions, 32))
+
+
+def block_rows(layout: Layout, n_rows: int) -> int:
+    """Few enough rows to stay in the cache, yet enough to be worth a Gram matrix of their own."""
+    for_cache = min(max(2**20 // max(layout.values_per_row, 1), 2048), 32_768)
+    for_gram = min(layout.n_stored**2 // 4 if layout.n_stored > layout.n_dense else 0, 2**23 // layout.values_per_row)
+    n_blocks = -(-n_rows // max(for_cache, for_gram))
+    if n_rows >= 16_384:
+        n_blocks += n_blocks % 2
+    return max(1, -(-n_rows // max(n_blocks, 1)))
+
+
+class Design:
+    def __init__(self, layout: Layout, inputs: Sequence[Sequence[Array]], n_rows: int, *, raw: bool = False) -> None:
+        """`inputs` holds what each basis read. A `raw` design gives the reported functions, not conditioned ones."""
+        self.layout, self.inputs, self.n_rows, self.raw = layout, inputs, n_rows, raw
+        size = block_rows(layout, n_rows)
+        self.spans = [slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size)]
+        self._computed = [slot for slot in layout.slots.values() if slot.storage >= DENSE]
+        self._ones = np.ones((1, size)) if layout.terms[0].components == [] else None
+        self._direct, _ = kernels.new_lists()
+        self._shift, self._scale = np.zeros(layout.n_dense), np.ones(layout.n_dense)
+        n_direct = 0
+        for slot in layout.slots.values():
+            if slot.storage == DIRECT:
+                (part,), column = slot.nesting, slot.stored.start
+                basis = layout.bases[part.basis]
+                assert isinstance(basis, Linear)
+                self._shift[column], self._scale[column] = basis.shift_and_scale(self._form(part.form))
+                kernels.append_rows(self._direct, np.ascontiguousarray(inputs[part.basis][0])[None])
+            n_direct += slot.storage in (CONSTANT, DIRECT)
+        self._cache: dict[int, Block] = {}
+        self._cacheable_rows = CACHE_BYTES // (9 * (layout.values_per_row - n_direct) + 1)
+
+    @classmethod
+    def of(cls, layout: Layout, frame: Frame) -> "Design":
+        inputs = ordered_map(lambda basis: basis.read(frame), layout.bases, frame.n_rows)
+        return cls(layout, list(inputs), frame.n_rows)
+
+    def take(self, rows: Ints) -> "Design":
+        inputs = ordered_map(lambda columns: [column.take(rows) for column in columns], self.inputs, len(rows))
+        return Design(self.layout, list(inputs), len(rows), raw=self.raw)
+
+    def unconditioned(self) -> "Design":
+        return Design(self.layout, self.inputs, self.n_rows, raw=True)
+
+    def map(self, function: Callable[[Block], Result], *, last: bool = False) -> Iterator[Result]:
+        """`last` says that no further pass is expected, so that new blocks need not be kept."""
+
+        def run(rows: slice) -> Result:
+            block = self._cache.get(rows.start) or self._build(rows)
+            if rows.stop <= self._cacheable_rows and not (last and len(self.spans) > 1):
+                self._cache[rows.start] = block
+            return function(block)
+
+        return ordered_map(run, self.spans, self.n_rows)
+
+    def sum(self, function: Callable[[Block], Sequence[Any]], *, last: bool = False) -> list[Any]:
+        """Add up, item by item, the new numbers or arrays that `function` returns for each block."""
+        results = self.map(function, last=last)
+        totals = list(next(results))
+        for result in results:
+            for index, item in enumerate(result):
+                totals[index] += item
+        return totals
+
+    def per_row(self, function: Callable[[Block], Floats], *, last: bool = False) -> Floats:
+        result = np.empty(self.n_rows)
+
+        def fill(block: Block) -> None:
+            result[block.rows] = function(block)
+
+        list(self.map(fill, last=last))
+        return result
+
+    def times(self, weights: Floats, offset: Floats | None = None, *, last: bool = False) -> Floats:
+        stored = self.layout.to_stored(weights)
+        return self.per_row(lambda block: block.times(stored, offset), last=last)
+
+    def sums(self, *vectors: Floats) -> Floats:
+        """Xᵀv for each vector, as functions by vectors."""
+        stored = self.sum(lambda block: [block.sums(vector[block.rows]) for vector in vectors])
+        return self.layout.to_functions(np.array(stored).T)
+
+    def gram(self, weight: Floats | None) -> Floats:
+        (half,) = self.sum(lambda block: [block.half_gram(None if weight is None else weight[block.rows])])
+        return self.whole_gram(half)
+
+    def whole_gram(self, half: Floats) -> Floats:
+        half = self.layout.to_functions(self.layout.to_functions(half).T)
+        result: Floats = half + half.T
+        return result
+
+    def written_out(self, block: Block) -> Iterator[tuple[slice, Floats]]:
+        """A block as dense pieces of functions by rows, each with its place among the design's rows."""
+        size = max(_DENSE_VALUES // self.layout.n_stored, min(2 * self.layout.n_functions, 4096))
+        for first in range(0, block.n_rows, size):
+            piece = self.layout.to_functions(block.dense(first, first + size))
+            yield slice(block.rows.start + first, block.rows.start + first + piece.shape[1]), piece
+
+    def dense(self) -> Floats:
+        """The whole design, as functions by rows."""
+        pieces = self.map(lambda block: [piece for _, piece in self.written_out(block)])
+        return np.hstack([np.empty((self.layout.n_functions, 0)), *(piece for some in pieces for piece in some)])
+
+    def squared_norms(self, root: Floats, *, well_conditioned: bool) -> Callable[[Block], Floats]:
+        """A function that gives ‖xᵀ·root‖² for each row of a block."""
+        if well_conditioned and self.n_rows > self.layout.n_stored:
+            stored = self.layout.to_stored(root)
+            matrix = stored @ stored.T
+            return lambda block: np.maximum(block.quadratic_forms(matrix), 0)
+        # Forming root·rootᵀ squares the condition number, and costs more than a few rows do.
+        return lambda block: np.concatenate([((root.T @ x) ** 2).sum(axis=0) for _, x in self.written_out(block)])
+
+    @cached_property
+    def gram_cost(self) -> float:
+        """Roughly how many gradient passes a Gram matrix and its factorisation are worth."""
+        layout = self.layout
+        n_sparse = layout.values_per_row - layout.n_dense
+        per_row = layout.n_dense**2 / 60 + n_sparse * (n_sparse + layout.n_dense) / 5
+        return (per_row + layout.n_functions**3 / 30 / self.n_rows) / (12 + layout.values_per_row * 0.6)
+
+    def _form(self, form: Form) -> Form:
+        return "raw" if self.raw else form
+
+    def _build(self, rows: slice) -> Block:
+        columns, values = kernels.new_lists()
+        if self._ones is not None:
+            kernels.append_rows(columns, self._ones)
+        kernels.append_slices(columns, self._direct, rows.start, rows.stop)
+        evaluated: dict[tuple[int, Form], Floats | Band] = {}
+        bands: list[tuple[int, Band]] = []
+        for slot in self._computed:
+            keys = [(part.basis, self._form(part.form)) for part in slot.nesting]
+            for basis, form in set(keys) - evaluated.keys():
+                evaluated[basis, form] = self.layout.bases[basis].evaluate([x[rows] for x in self.inputs[basis]], form)
+            if slot.storage == BANDED:
+                bands += [(slot.stored.start, band) for band in self._bands(slot, [evaluated[key] for key in keys])]
+            else:
+                matrix, *others = (np.asarray(evaluated[key]) for key in keys)
+                for other in others:
+                    matrix = (other[:, None] * matrix).reshape(-1, matrix.shape[1])
+                kernels.append_rows(columns, np.ascontiguousarray(matrix))
+        bands.sort(key=lambda placed: placed[1].values is None)
+        starts = np.empty((len(bands), rows.stop - rows.start), np.uint32)
+        for row, (offset, band) in zip(starts, bands, strict=True):
+            np.add(band.start, np.uint32(offset), out=row, casting="unsafe", dtype=np.uint32)
+        runs = [np.ascontiguousarray(band.values) for _, band in bands if band.values is not None]
+        for run in runs:
+            kernels.append_matrix(values, run)
+        return Block(rows, self.layout.n_stored, Parts(columns, self._shift, self._scale, starts, values), runs)
+
+    def _bands(self, slot: Slot, factors: list[Floats | Band]) -> list[Band]:
+        first, *others = (f if isinstance(f, Band) else Band(np.zeros(1, np.uint32), f.T) for f in factors)
+        bands, stride = [first], 1
+        for inner, outer in zip(slot.nesting, others, strict=False):
+            stride *= stored_size(self.layout.bases[inner.basis])
+            bands = multiply(bands, outer, stride)
+        return bands

@@ -1,0 +1,222 @@
+"""The loops over a block's rows.
+
+A block is a list of dense `columns`, each to be shifted and scaled, and bands: `starts` (bands by rows) holds
+the stored column at which each run begins. The first bands have their values in `values`; the rest are single ones.
+"""
+
+from typing import Any
+
+import numpy as np
+from numba.typed import List
+
+from glmserve.core.arrays import Floats, Ints
+from glmserve.core.compiled import COLUMN, MATRIX, kernel
+
+_BLOCK = "list of f8[:], f8[:], f8[:], u4[:,:], list of f8[:,:]"
+_TILE = 256  # rows whose dense values stay in the first-level cache
+
+
+@kernel("")
+def new_lists() -> tuple[Any, Any]:
+    return List.empty_list(COLUMN), List.empty_list(MATRIX)
+
+
+@kernel("list of f8[:], f8[:,:]")
+def append_rows(columns: Any, matrix: Floats) -> None:
+    for index in range(len(matrix)):
+        columns.append(matrix[index])
+
+
+@kernel("list of f8[:], list of f8[:], i8, i8")
+def append_slices(columns: Any, whole: Any, start: int, stop: int) -> None:
+    for column in whole:
+        columns.append(column[start:stop])
+
+
+@kernel("list of f8[:,:], f8[:,:]")
+def append_matrix(values: Any, matrix: Floats) -> None:
+    values.append(matrix)
+
+
+@kernel(f"{_BLOCK}, f8[:], out f8[:]")
+def add_product(columns: Any, shift: Floats, scale: Floats, starts: Ints, values: Any, w: Floats, out: Floats) -> None:
+    """out += Xw"""
+    n, n_dense = len(out), len(columns)
+    for j in range(0, n_dense - 3, 4):  # four streams at once keep the memory bus busy
+        a, b, c, d = columns[j], columns[j + 1], columns[j + 2], columns[j + 3]
+        (sa, sb, sc, sd), (wa, wb, wc, wd) = shift[j : j + 4], w[j : j + 4] * scale[j : j + 4]
+        for i in range(n):
+            out[i] += (a[i] - sa) * wa + (b[i] - sb) * wb + (c[i] - sc) * wc + (d[i] - sd) * wd
+    for j in range(n_dense - n_dense % 4, n_dense):
+        a, sa, wa = columns[j], shift[j], w[j] * scale[j]
+        for i in range(n):
+            out[i] += (a[i] - sa) * wa
+    for band in range(len(values)):
+        start, run = starts[band], values[band]
+        if run.shape[1] == 4:
+            for i in range(n):
+                s = start[i]
+                out[i] += (run[i, 0] * w[s] + run[i, 1] * w[s + 1]) + (run[i, 2] * w[s + 2] + run[i, 3] * w[s + 3])
+            continue
+        for i in range(n):
+            for m in range(run.shape[1]):
+                out[i] += run[i, m] * w[start[i] + m]
+    for band in range(len(values), len(starts)):
+        start = starts[band]
+        for i in range(n):
+            out[i] += w[start[i]]
+
+
+@kernel(f"{_BLOCK}, f8[:], out f8[:]", reorder=True)
+def add_sums(columns: Any, shift: Floats, scale: Floats, starts: Ints, values: Any, v: Floats, out: Floats) -> None:
+    """out += Xᵀv"""
+    for j in range(len(columns)):
+        x, center, total = columns[j], shift[j], 0.0
+        for i in range(len(v)):
+            total += (x[i] - center) * v[i]
+        out[j] += total * scale[j]
+    for band in range(len(values)):
+        start, run = starts[band], values[band]
+        if run.shape[1] == 4:
+            for i in range(len(v)):
+                s, a, b, c, d = start[i], run[i, 0] * v[i], run[i, 1] * v[i], run[i, 2] * v[i], run[i, 3] * v[i]
+                out[s], out[s + 1], out[s + 2], out[s + 3] = out[s] + a, out[s + 1] + b, out[s + 2] + c, out[s + 3] + d
+            continue
+        for i in range(len(v)):
+            for m in range(run.shape[1]):
+                out[start[i] + m] += run[i, m] * v[i]
+    for i in range(len(v) if len(starts) > len(values) else 0):
+        for band in range(len(values), len(starts)):
+            out[starts[band, i]] += v[i]
+
+
+@kernel("list of f8[:], f8[:], f8[:], f8[:], i8, out f8[:,:]")
+def fill_dense(columns: Any, shift: Floats, scale: Floats, factor: Floats, first: int, out: Floats) -> None:
+    """The dense columns from row `first` on, each row times `factor`, as the leading rows of `out`."""
+    for j in range(len(columns)):
+        x, center, rate, row = columns[j][first:], shift[j], scale[j], out[j]
+        for i in range(len(factor)):
+            row[i] = (x[i] - center) * rate * factor[i]
+
+
+@kernel("f8[:,:], i8, out f8[:,:]", reorder=True)
+def _add_tile_gram(tile: Floats, n: int, out: Floats) -> None:
+    """The lower triangle of tile·tileᵀ, sixteen sums at a time. On tall, thin blocks this outruns BLAS."""
+    for a in range(0, len(tile), 4):
+        a0, a1, a2, a3 = tile[a], tile[a + 1], tile[a + 2], tile[a + 3]
+        for b in range(0, a + 1, 4):
+            b0, b1, b2, b3 = tile[b], tile[b + 1], tile[b + 2], tile[b + 3]
+            p0 = p1 = p2 = p3 = q0 = q1 = q2 = q3 = r0 = r1 = r2 = r3 = s0 = s1 = s2 = s3 = 0.0
+            for i in range(n):
+                p0, p1, p2, p3 = p0 + a0[i] * b0[i], p1 + a0[i] * b1[i], p2 + a0[i] * b2[i], p3 + a0[i] * b3[i]
+                q0, q1, q2, q3 = q0 + a1[i] * b0[i], q1 + a1[i] * b1[i], q2 + a1[i] * b2[i], q3 + a1[i] * b3[i]
+                r0, r1, r2, r3 = r0 + a2[i] * b0[i], r1 + a2[i] * b1[i], r2 + a2[i] * b2[i], r3 + a2[i] * b3[i]
+                s0, s1, s2, s3 = s0 + a3[i] * b0[i], s1 + a3[i] * b1[i], s2 + a3[i] * b2[i], s3 + a3[i] * b3[i]
+            for m, total in enumerate((p0, p1, p2, p3, q0, q1, q2, q3, r0, r1, r2, r3, s0, s1, s2, s3)):
+                out[a + m // 4, b + m % 4] += total
+
+
+@kernel("f8[:,:], f8[:], i8, u4[:,:], list of f8[:,:], out f8[:,:]")
+def _add_tile_bands(tile: Floats, root: Floats, first: int, starts: Ints, values: Any, out: Floats) -> None:
+    """Bands against the dense columns, which `tile` holds times `root`, four columns at a time."""
+    for j in range(0, len(tile), 4):
+        a, b, c, d = (
+            tile[j][: len(root)] * root,
+            tile[j + 1][: len(root)] * root,
+            tile[j + 2][: len(root)] * root,
+            tile[j + 3][: len(root)] * root,
+        )
+        for band in range(len(starts)):
+            start, unit = starts[band, first:], band >= len(values)
+            run = tile if unit else values[band][first:]
+            for m in range(1 if unit else run.shape[1]):
+                for i in range(len(root)):
+                    s, v = start[i] + m, 1.0 if unit else run[i, m]
+                    out[s, j], out[s, j + 1], out[s, j + 2], out[s, j + 3] = (
+                        out[s, j] + v * a[i],
+                        out[s, j + 1] + v * b[i],
+                        out[s, j + 2] + v * c[i],
+                        out[s, j + 3] + v * d[i],
+                    )
+
+
+@kernel(f"{_BLOCK}, f8[:], out f8[:,:]")
+def add_dense_gram(
+    columns: Any, shift: Floats, scale: Floats, starts: Ints, values: Any, weight: Floats, out: Floats
+) -> None:
+    """The dense columns of XᵀWX's lower triangle."""
+    n_dense = len(columns)
+    padded = (n_dense + 3) // 4 * 4
+    tile = np.zeros((padded, _TILE + 8))  # rows a power of two apart would fight over the same cache lines
+    square, sides = np.zeros((padded, padded)), np.zeros((len(out) if len(starts) else 0, padded))
+    for first in range(0, len(weight), _TILE):
+        root = np.sqrt(weight[first : first + _TILE])
+        fill_dense(columns, shift, scale, root, first, tile)
+        _add_tile_gram(tile, len(root), square)
+        if len(starts):
+            _add_tile_bands(tile, root, first, starts, values, sides)
+    for j in range(n_dense):
+        out[j, :j] += square[j, :j]
+        out[j, j] += square[j, j] / 2
+    for j in range(n_dense, len(sides)):
+        out[j, :n_dense] += sides[j, :n_dense]
+
+
+@kernel("u4[:], f8[:,:], u4[:], f8[:,:], f8[:], f8, out f8[:,:]")
+def _add_band_pair(
+    down: Ints, left: Floats, across: Ints, right: Floats, weight: Floats, share: float, out: Floats
+) -> None:
+    if left.shape[1] == right.shape[1] == 4:
+        for i in range(len(weight)):
+            s, t, w = down[i], across[i], weight[i] * share
+            a, b, c, d = right[i, 0] * w, right[i, 1] * w, right[i, 2] * w, right[i, 3] * w
+            for m in range(4):
+                r, v = s + m, left[i, m]
+                out[r, t], out[r, t + 1], out[r, t + 2], out[r, t + 3] = (
+                    out[r, t] + v * a,
+                    out[r, t + 1] + v * b,
+                    out[r, t + 2] + v * c,
+                    out[r, t + 3] + v * d,
+                )
+        return
+    for m in range(left.shape[1]):
+        for k in range(right.shape[1]):
+            for i in range(len(weight)):
+                out[down[i] + m, across[i] + k] += left[i, m] * right[i, k] * weight[i] * share
+
+
+@kernel("u4[:,:], list of f8[:,:], f8[:], out f8[:,:]")
+def add_band_gram(starts: Ints, values: Any, weight: Floats, out: Floats) -> None:
+    """Bands against bands. Like `add_dense_gram` it adds half of XᵀWX: the whole is out + outᵀ."""
+    n_runs, ones = len(values), np.ones((len(weight) if len(values) else 0, 1))
+    for a in range(n_runs):
+        for b in range(a + 1):
+            _add_band_pair(starts[a], values[a], starts[b], values[b], weight, 0.5 if a == b else 1.0, out)
+        for b in range(n_runs, len(starts)):
+            _add_band_pair(starts[b], ones, starts[a], values[a], weight, 1.0, out)
+    for i in range(len(weight) if len(starts) > n_runs else 0):
+        w = weight[i]
+        for a in range(n_runs, len(starts)):
+            s = starts[a, i]
+            out[s, s] += w / 2
+            for b in range(n_runs, a):
+                out[s, starts[b, i]] += w
+
+
+@kernel("f8[:,:], u4[:,:], list of f8[:,:], f8[:,:], out f8[:]")
+def add_band_forms(dense: Floats, starts: Ints, values: Any, matrix: Floats, out: Floats) -> None:
+    """The part of each row's xᵀAx that involves its bands, for a symmetric A."""
+    ones = np.ones((len(out), 1))
+    for a in range(len(starts)):
+        down, left = starts[a], values[a] if a < len(values) else ones
+        for m in range(left.shape[1]):
+            crossed = np.zeros(len(out))
+            for j in range(len(dense)):
+                for i in range(len(out)):
+                    crossed[i] += matrix[down[i] + m, j] * dense[j, i]
+            for b in range(a + 1):
+                across, right, share = starts[b], values[b] if b < len(values) else ones, 0.5 if a == b else 1.0
+                for k in range(right.shape[1]):
+                    for i in range(len(out)):
+                        crossed[i] += matrix[down[i] + m, across[i] + k] * right[i, k] * share
+            out += 2 * left[:, m] * crossed

@@ -1,0 +1,171 @@
+"""From basis specs to a model's terms: their names, their sizes, and which functions each keeps."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from itertools import product
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict
+from scipy.sparse import csr_array
+
+from glmserve.core.arrays import Floats
+from glmserve.core.bases.base import Basis, Part, Spec
+from glmserve.core.bases.factors import Factor
+from glmserve.core.bases.registry import LearnedBasis
+from glmserve.core.design.conditioning import Conditioner, Key
+from glmserve.core.design.layout import Layout
+from glmserve.core.design.term import Component, Term
+from glmserve.core.errors import RefusalError, quote
+from glmserve.core.frame import Frame
+from glmserve.core.limits import Limits
+from glmserve.core.parallel import ordered_map
+
+INTERCEPT = "intercept"
+
+
+class Plan(NamedTuple):
+    """A term before anything is learned. `spec` is the position of the basis spec that made it."""
+
+    name: str
+    parts: list[Part]
+    spec: int
+
+
+class Function(NamedTuple):
+    name: str
+    term: str
+    level: str | None
+
+
+class Terms(BaseModel):
+    """Everything that turns rows into basis functions. The intercept is the first term, with no components."""
+
+    model_config = ConfigDict(frozen=True)
+
+    bases: list[LearnedBasis]
+    terms: list[Term]
+
+    @cached_property
+    def layout(self) -> Layout:
+        return Layout(self.bases, self.terms)
+
+    @cached_property
+    def reporting(self) -> csr_array:
+        """The matrix that turns conditioned weights into reported ones."""
+        return Conditioner(self.bases, self.terms).reporting()
+
+    @cached_property
+    def constant(self) -> Floats | None:
+        """Conditioned weights that give 1 in every row, if the model holds a constant."""
+        combination = Conditioner(self.bases, self.terms).express(Key())
+        if combination is None:
+            return None
+        weights = np.zeros(self.layout.n_functions)
+        weights[list(combination)] = list(combination.values())
+        return weights
+
+    @property
+    def has_intercept(self) -> bool:
+        return bool(self.terms) and not self.terms[0].components
+
+    @cached_property
+    def functions(self) -> list[Function]:
+        return [function for term in self.terms for function in self._functions_of(term)]
+
+    @cached_property
+    def variables(self) -> list[str]:
+        return list(dict.fromkeys(variable for basis in self.bases for variable in basis.inputs))
+
+    def learned(self, term: Term) -> dict[str, Any]:
+        by_name = {part.name: self.bases[part.basis].learned() for part in term.components}
+        return next(iter(by_name.values())) if len(by_name) == 1 else by_name
+
+    def _functions_of(self, term: Term) -> Iterator[Function]:
+        choices = []
+        for part in term.components:
+            basis = self.bases[part.basis]
+            names, levels = basis.names(part.name), basis.levels if isinstance(basis, Factor) else None
+            choices.append([(names[index], levels[index] if levels else None) for index in part.kept(basis)])
+        for choice in product(*reversed(choices)):
+            name = ":".join(name for name, _ in reversed(choice)) or INTERCEPT
+            yield Function(name, term.name, ":".join(level for _, level in reversed(choice) if level) or None)
+
+
+def plan_terms(specs: Sequence[Spec], limits: Limits) -> list[Plan]:
+    plans: list[Plan] = []
+    for position, spec in enumerate(specs):
+        for parts in spec.products():
+            plans.append(Plan(spec.name or ":".join(part.name or part.usual_name for part in parts), parts, position))
+        limits.check("max_terms", len(plans), f"With {quote(plans[-1].name)} the model has {{}} terms")
+    _refuse_duplicates([plan.name for plan in plans], "terms")
+    return plans
+
+
+def variables_of(plans: Sequence[Plan]) -> list[str]:
+    return list(dict.fromkeys(variable for plan in plans for part in plan.parts for variable in part.variables))
+
+
+def learn_terms(
+    plans: Sequence[Plan],
+    frame: Frame,
+    frequency: Floats | None,
+    intercept: bool,
+    admit: Callable[[int, str], None] | None = None,
+) -> Terms:
+    """`admit` hears the number of functions and the widest term's name before anything large is allocated."""
+    identities = [[_identity(part) for part in plan.parts] for plan in plans]
+    parts = {key: part for plan, keys in zip(plans, identities) for key, part in zip(keys, plan.parts)}  # noqa: B905
+    counts = dict(zip(parts, ordered_map(lambda p: p.count_functions(frame), [*parts.values()], frame.n_rows)))  # noqa: B905
+    sizes = [prod(max(counts[key], 1) for key in keys) for keys in identities]
+    widest = plans[sizes.index(max(sizes))].name if plans else INTERCEPT
+    frame.limits.check("max_design_columns", sum(sizes), f"With the term {quote(widest)} the design has {{}} columns")
+    if admit is not None:
+        admit(sum(sizes) + 1, widest)
+
+    bases = list(ordered_map(lambda part: part.learn(frame, frequency), list(parts.values()), frame.n_rows))
+    position = {key: index for index, key in enumerate(parts)}
+    members = [[position[key] for key in keys] for keys in identities]
+    terms = [Term(name=INTERCEPT, components=[], spec=None)] if intercept else []
+    for plan, indices, reduced in zip(plans, members, _marginality(members, bases, intercept), strict=True):
+        if len(set(indices)) < len(indices):
+            raise RefusalError("invalid_request", f"The term {quote(plan.name)} multiplies a basis by itself.")
+        names = [plan.name] if len(indices) == 1 else [part.name or part.usual_name for part in plan.parts]
+        components = [
+            Component(basis=index, name=name, reduced=drops, form="scaled")
+            for index, name, drops in zip(indices, names, reduced, strict=True)
+        ]
+        terms.append(Term(name=plan.name, components=components, spec=plan.spec))
+    result = Terms(bases=bases, terms=Conditioner(bases, terms).centred_where_possible())
+    _refuse_duplicates([function.name for function in result.functions], "functions")
+    if not result.functions:
+        raise RefusalError("invalid_request", "The model has no functions. Give it a basis or an intercept.")
+    return result
+
+
+def _identity(part: Part) -> str:
+    return repr([value for field, value in part.__dict__.items() if field != "name"])
+
+
+def _marginality(members: list[list[int]], bases: Sequence[Basis], intercept: bool) -> list[list[bool]]:
+    """R's rule: a factor drops its reference when an earlier term, lower orders first, holds the rest of its term."""
+    reduced: list[list[bool]] = [[] for _ in members]
+    earlier: list[set[int]] = []
+    has_constant = intercept
+    for index in sorted(range(len(members)), key=lambda index: len(members[index])):
+        for basis in members[index]:
+            margin = set(members[index]) - {basis}
+            sums_to_one = bases[basis].redundant is not None
+            reduced[index].append(sums_to_one and (any(margin <= term for term in earlier) if margin else has_constant))
+            has_constant = has_constant or (sums_to_one and not margin)
+        earlier.append(set(members[index]))
+    return reduced
+
+
+def _refuse_duplicates(names: list[str], kind: str) -> None:
+    for name, count in Counter(names).most_common(1):
+        if count > 1:
+            remedy = "Remove one, or give its spec another `name`."
+            raise RefusalError("invalid_request", f"{count} {kind} are named {quote(name)}. {remedy}")

@@ -1,0 +1,81 @@
+"""Refusals and warnings: each has a stable code and a sentence that names the cause."""
+
+from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
+from typing import Annotated, Literal, NotRequired
+
+from pydantic import Field
+from typing_extensions import TypedDict
+
+from glmserve.core.arrays import Ints
+
+ErrorCode = Literal[
+    "invalid_request",
+    "invalid_data",
+    "unknown_column",
+    "unseen_level",
+    "separation",
+    "not_converged",
+    "too_large",
+    "not_found",
+    "in_use",
+    "data_unavailable",
+    "worker_failed",
+]
+
+MAX_NAMED_ROWS = 100
+
+
+class RefusalError(Exception):
+    """A request that cannot be answered. `detail` gives the cause and the remedy."""
+
+    def __init__(self, code: ErrorCode, detail: str) -> None:
+        super().__init__(code, detail)
+        self.code: ErrorCode = code
+        self.detail = detail
+
+    def __str__(self) -> str:
+        return self.detail
+
+
+class Notice(TypedDict):
+    """A warning: the reply stands, but part of it needs care."""
+
+    code: str
+    message: str
+    columns: NotRequired[list[str]]
+    rows: NotRequired[Annotated[list[int], Field(description="The first 100 rows concerned, numbered from 0.")]]
+    count: NotRequired[int]
+
+
+def notice(code: str, message: str, *, columns: Iterable[str] = (), rows: Ints | None = None) -> Notice:
+    result = Notice(code=code, message=message)
+    if names := list(columns):
+        result["columns"] = names
+    if rows is not None:
+        result["rows"] = rows[:MAX_NAMED_ROWS].tolist()
+        result["count"] = len(rows)
+    return result
+
+
+def quote(text: object) -> str:
+    """Users' text as it appears in a message: in quotes, and cut if long."""
+    shown = str(text)
+    return f"'{shown}'" if len(shown) <= 80 else f"'{shown[:77]}...'"
+
+
+def listing(names: Sequence[object], most: int = 8) -> str:
+    shown = ", ".join(map(quote, names[:most]))
+    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
+
+
+def counted(count: float, noun: str) -> str:
+    return f"{count:,.0f} {noun}{'' if count == 1 else 's'}"
+
+
+def suggestion(wrong: str, known: Sequence[str]) -> str:
+    """A sentence that offers the known name nearest to `wrong`, or else lists the choices."""
+    by_folded = {name[:100].casefold(): name for name in known[:2000]}
+    if nearest := get_close_matches(wrong[:100].casefold(), by_folded, n=1, cutoff=0.55):
+        return f"Did you mean {quote(by_folded[nearest[0]])}?"
+    return f"The choices are {listing(known, 24)}." if known else "There are none."

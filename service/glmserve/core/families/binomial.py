@@ -1,0 +1,60 @@
+"""Successes out of trials, held as a proportion: variance μ(1-μ)."""
+
+import numpy as np
+from scipy.special import betaln, xlogy
+
+from glmserve.core.arrays import Bools, Floats, product, total
+from glmserve.core.families.base import Family, is_whole, log_ratio_term
+from glmserve.core.families.links import LinkName, Mean
+from glmserve.core.families.response import Response
+
+
+class Binomial(Family):
+    default_link = "logit"
+    estimates_dispersion = False
+    means = (0.0, 1.0)
+    target_range = "from 0 to 1, or to the number of `trials`"
+    links = ("logit", "probit", "cloglog", "cauchit", "log", "identity")
+
+    @property
+    def canonical_link(self) -> LinkName:
+        return "logit"
+
+    @property
+    def concave_links(self) -> tuple[LinkName, ...]:
+        return "logit", "probit", "cloglog", "log", "identity"
+
+    def outside_range(self, y: Floats) -> Bools:
+        return (y < 0) | (y > 1)
+
+    def variance(self, mean: Mean) -> Floats:
+        return mean.value * mean.complement
+
+    def variance_rate(self, mean: Mean) -> Floats:
+        return 1 / mean.value - 1 / mean.complement
+
+    def residual(self, y: Floats, mean: Mean) -> Floats:
+        return y * mean.complement - (1 - y) * mean.value
+
+    def unit_deviance(self, y: Floats, mean: Mean, residual: Floats) -> Floats:
+        return 2 * (log_ratio_term(y, mean.value, residual) + log_ratio_term(1 - y, mean.complement, -residual))
+
+    def log_likelihood(self, response: Response, deviance: float, dispersion: float | None) -> float:
+        mixed = response.take(np.flatnonzero((response.y > 0) & (response.y < 1)))
+        # As in R, the weights of a proportion are its trials when no trials are given.
+        trials, repeats = mixed.trials, product(mixed.prior, mixed.frequency)
+        if trials is None:
+            trials, repeats = np.ones(len(mixed.y)) if mixed.prior is None else mixed.prior, mixed.frequency
+        wins, losses = trials * mixed.y, trials * (1 - mixed.y)
+        if not (is_whole(wins) and is_whole(trials)):
+            return np.nan
+        ways = -np.log1p(trials) - betaln(wins + 1, losses + 1)
+        return total(ways + xlogy(wins, mixed.y) + losses * np.log1p(-mixed.y), repeats) - deviance / 2
+
+    def natural_parameter(self, mean: Mean) -> Floats:
+        return np.log(mean.value) - np.log(mean.complement)
+
+
+class Quasibinomial(Binomial):
+    estimates_dispersion = True
+    has_likelihood = False

@@ -1,0 +1,76 @@
+"""Overdispersed counts: variance μ + μ²/θ. An infinite θ is the Poisson family."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import betaln, digamma, polygamma, xlog1py
+
+from glmserve.core.arrays import Floats, total
+from glmserve.core.families.base import log_ratio_term, tallied
+from glmserve.core.families.links import LinkName, Mean
+from glmserve.core.families.poisson import Poisson
+from glmserve.core.families.response import Response
+
+
+@dataclass(frozen=True)
+class NegativeBinomial(Poisson):
+    theta: float = np.inf
+
+    @property
+    def canonical_link(self) -> LinkName | None:
+        return "log" if self.theta == np.inf else None
+
+    @property
+    def concave_links(self) -> tuple[LinkName, ...]:
+        return super().concave_links if self.theta == np.inf else ("log",)
+
+    @property
+    def shape(self) -> float:
+        return self.theta
+
+    def variance(self, mean: Mean) -> Floats:
+        return mean.value * (1 + mean.value / self.theta)
+
+    def variance_rate(self, mean: Mean) -> Floats:
+        return 1 / mean.value + 1 / (mean.value + self.theta)
+
+    def unit_deviance(self, y: Floats, mean: Mean, residual: Floats) -> Floats:
+        if self.theta == np.inf:
+            return super().unit_deviance(y, mean, residual)
+        shifted = log_ratio_term(y + self.theta, mean.value + self.theta, residual)
+        return 2 * (log_ratio_term(y, mean.value, residual) - shifted)
+
+    def _at_own_mean(self, counts: Floats) -> Floats:
+        if self.theta == np.inf:
+            return super()._at_own_mean(counts)
+        theta, y = self.theta, np.where(counts > 0, counts, 1)
+        ways = -betaln(y, theta) - np.log(y)
+        return np.where(counts > 0, ways - xlog1py(y, theta / y) - theta * np.log1p(y / theta), 0)
+
+    def natural_parameter(self, mean: Mean) -> Floats:
+        return super().natural_parameter(mean) if self.theta == np.inf else -np.log1p(self.theta / mean.value)
+
+    def with_best_shape(self, response: Response, mean: Mean) -> "NegativeBinomial":
+        y, mu, weight = response.y, mean.value, response.weight
+        # The slope of the likelihood in 1/θ at the Poisson end.
+        excess = total((y - mu) ** 2 - y, weight)
+        if excess <= 0:
+            return replace(self, theta=np.inf)
+        counts, tally = tallied(y, weight)
+        log_theta = float(np.log(total(mu * mu, weight) / excess if self.theta == np.inf else self.theta))
+        low, high = -np.inf, np.inf
+        for _ in range(100):
+            theta = np.exp(log_theta)
+            if theta > 1e7 * max(response.mean, 1):  # the extra variance is then below rounding
+                return replace(self, theta=np.inf)
+            shrink = 1 / (mu + theta)
+            relative = (mu - y) * shrink
+            slope = (digamma(counts + theta) - digamma(theta)) @ tally + total(relative - np.log1p(mu / theta), weight)
+            bend = (polygamma(1, counts + theta) - polygamma(1, theta)) @ tally
+            bend = theta * (bend + total((mu / theta - relative) * shrink, weight)) + slope
+            low, high = (log_theta, high) if slope > 0 else (low, log_theta)
+            step = float(np.clip(-slope / bend if bend < 0 else 2 * np.sign(slope), -2, 2))
+            log_theta = log_theta + step if low <= log_theta + step <= high else (low + high) / 2
+            if abs(step) < 1e-5 or high - low < 1e-9:
+                break
+        return replace(self, theta=float(np.exp(log_theta)))

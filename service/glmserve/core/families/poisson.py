@@ -1,0 +1,51 @@
+"""Counts: variance μ."""
+
+import numpy as np
+from scipy.special import gammaln, xlogy
+
+from glmserve.core.arrays import Bools, Floats
+from glmserve.core.families.base import Family, is_whole, log_ratio_term, tallied
+from glmserve.core.families.links import LinkName, Mean
+from glmserve.core.families.response import Response
+
+
+class Poisson(Family):
+    estimates_dispersion = False
+    target_range = "0 or above"
+
+    @property
+    def canonical_link(self) -> LinkName | None:
+        return "log"
+
+    @property
+    def concave_links(self) -> tuple[LinkName, ...]:
+        return "log", "identity", "sqrt"
+
+    def outside_range(self, y: Floats) -> Bools:
+        return y < 0
+
+    def variance(self, mean: Mean) -> Floats:
+        return mean.value
+
+    def variance_rate(self, mean: Mean) -> Floats:
+        return 1 / mean.value
+
+    def unit_deviance(self, y: Floats, mean: Mean, residual: Floats) -> Floats:
+        return 2 * (log_ratio_term(y, mean.value, residual) - residual)
+
+    def log_likelihood(self, response: Response, deviance: float, dispersion: float | None) -> float:
+        counts, weight = tallied(response.y, response.weight)
+        return float(self._at_own_mean(counts) @ weight) - deviance / 2 if is_whole(counts) else np.nan
+
+    def _at_own_mean(self, counts: Floats) -> Floats:
+        """log P(Y = y) when μ = y. Stirling's series takes over where the direct form would cancel."""
+        direct = xlogy(counts, counts) - counts - gammaln(counts + 1)
+        return np.where(counts < 1e4, direct, -np.log(2 * np.pi * counts) / 2 - 1 / (12 * counts))
+
+    def natural_parameter(self, mean: Mean) -> Floats:
+        return np.log(mean.value)
+
+
+class Quasipoisson(Poisson):
+    estimates_dispersion = True
+    has_likelihood = False

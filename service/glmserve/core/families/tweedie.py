@@ -1,0 +1,125 @@
+"""Amounts with exact zeros, as a Poisson number of gamma claims: variance φμᵖ, with p between 1 and 2."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.optimize import minimize_scalar
+from scipy.special import gammaln
+
+from glmserve.core.arrays import Bools, Floats, total
+from glmserve.core.families.base import TINY, Family
+from glmserve.core.families.links import LinkName, Mean
+from glmserve.core.families.response import Response
+
+POWER_BOUNDS = (1.01, 1.99)
+
+
+@dataclass(frozen=True)
+class Tweedie(Family):
+    power: float = 1.5
+
+    target_range = "0 or above"
+
+    @property
+    def concave_links(self) -> tuple[LinkName, ...]:
+        return ("log",)
+
+    @property
+    def shape(self) -> float:
+        return self.power
+
+    def outside_range(self, y: Floats) -> Bools:
+        return y < 0
+
+    def variance(self, mean: Mean) -> Floats:
+        return mean.value * mean.value ** (self.power - 1)
+
+    def variance_rate(self, mean: Mean) -> Floats:
+        return self.power / mean.value
+
+    def unit_deviance(self, y: Floats, mean: Mean, residual: Floats) -> Floats:
+        a, b = self.power - 1, 2 - self.power
+        fitted = (y * (2 / a) + mean.value * (2 / b)) / mean.value**a
+        return fitted - y / np.maximum(y, TINY) ** a * (2 / (a * b))
+
+    def log_likelihood(self, response: Response, deviance: float, dispersion: float | None) -> float:
+        return _Series(response.take(np.flatnonzero(response.y > 0)), self.power).log_likelihood(deviance, dispersion)
+
+    def natural_parameter(self, mean: Mean) -> Floats:
+        return mean.value ** (1 - self.power) / (1 - self.power)
+
+    def with_best_shape(self, response: Response, mean: Mean) -> "Tweedie":
+        positive, residual = response.take(np.flatnonzero(response.y > 0)), response.y - mean.value
+
+        def loss(power: float) -> float:
+            deviance = total(replace(self, power=power).unit_deviance(response.y, mean, residual), response.weight)
+            return -_Series(positive, power).log_likelihood(deviance, None)
+
+        best = minimize_scalar(loss, bounds=POWER_BOUNDS, method="bounded", options={"xatol": 1e-6})
+        return replace(self, power=float(best.x))
+
+
+class _Series:
+    """The density of the positive rows at their own means, by the series over the number of claims j.
+
+    With α = (2-p)/(p-1) and m = k·y^(2-p)/(φ(2-p)), y·density is Σⱼ exp(j·log(m·(αm)^α) - m(1+α)) / (j!·Γ(jα)).
+    That depends on a row only through log m, so many rows are pooled on a grid of it.
+    """
+
+    def __init__(self, rows: Response, power: float) -> None:
+        self.alpha = (2 - power) / (power - 1)
+        log_y = np.log(rows.y)
+        self.constant = -total(log_y, rows.frequency)
+        self.n_rows = rows.n_rows
+        points = (2 - power) * log_y - np.log(2 - power) + (0 if rows.prior is None else np.log(rows.prior))
+        self.points, self.weight = _pooled(points, rows.frequency, 0.02 / np.sqrt(1 + self.alpha))
+
+    def log_likelihood(self, deviance: float, dispersion: float | None) -> float:
+        """At the given dispersion, or else at its maximum, found by Newton's method on log φ."""
+        if deviance <= 0:
+            return np.nan
+        log_scale = float(np.log(dispersion or deviance / self.n_rows))
+        for _ in range(60):
+            half = deviance / 2 / np.exp(log_scale)
+            value, slope, bend = self._terms(self.points - log_scale) @ self.weight + (-half, half, -half)
+            step = 0.0 if dispersion else -slope / bend if bend < 0 else np.sign(slope)
+            if abs(step) < 1e-4:
+                break
+            log_scale += float(np.clip(step, -1, 1)) / (1 if bend < 0 else 4)
+        return float(self.constant + value + slope * step / 2)
+
+    def _terms(self, log_m: Floats) -> Floats:
+        """The log of the series for each point, and its first two derivatives in log φ."""
+        alpha, m = self.alpha, np.exp(np.minimum(log_m, 13.8))[:, None]
+        # The terms form a bell about j = m. Where it is wide, every few terms give the sum to full accuracy.
+        stride = np.maximum(np.floor(np.sqrt(m / (1 + alpha)) / 1.5), 1)
+        j = np.maximum(np.rint(m) - 20 * stride, 1) + stride * np.arange(48)
+        logs = j * ((1 + alpha) * np.log(m) + alpha * np.log(alpha)) - gammaln(j + 1) - gammaln(j * alpha)
+        peak = logs.max(axis=1, keepdims=True)
+        shares = np.exp(logs - peak)
+        mass = shares.sum(axis=1, keepdims=True)
+        gap = (shares * (j - m)).sum(axis=1, keepdims=True) / mass
+        spread = (shares * (j - m - gap) ** 2).sum(axis=1, keepdims=True) / mass
+        value = peak + np.log(mass * stride) - (1 + alpha) * m
+        exact = np.hstack([value, -(1 + alpha) * gap, (1 + alpha) * ((1 + alpha) * spread - m)]).T
+        # Past a million claims the terms cancel to rounding, and the saddlepoint form is the more accurate.
+        saddle = [(log_m + np.log(alpha / (1 + alpha) / (2 * np.pi))) / 2, np.full(len(m), -0.5), np.zeros(len(m))]
+        return np.where(log_m < 13.8, exact, saddle)
+
+
+def _pooled(points: Floats, weight: Floats | None, spacing: float) -> tuple[Floats, Floats]:
+    """Grid points and weights that give the same weighted sum of any smooth function, by cubic interpolation."""
+    weight = np.ones(len(points)) if weight is None else weight
+    position = (points - points.min()) / spacing
+    size = int(position.max()) + 4
+    if len(points) < 2 * size:
+        return points, weight
+    cell = position.astype(np.intp)
+    t, moments = position - cell, []
+    for _ in range(4):
+        moments.append(np.bincount(cell, weight, size - 3))
+        weight = weight * t
+    lagrange = np.linalg.inv(np.vander([-1, 0, 1, 2], increasing=True)).T @ moments
+    totals = sum(np.pad(lagrange[node], (node, 3 - node)) for node in range(4))
+    used = np.flatnonzero(totals)
+    return points.min() + spacing * (used - 1), np.asarray(totals)[used]

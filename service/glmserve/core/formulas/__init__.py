@@ -1,0 +1,1 @@
+"""R-style formulas, read into basis specs with the expression grammar."""

@@ -1,0 +1,196 @@
+"""The algebra of terms: R's meaning for `+ - : * / ^ . %in%`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from glmserve.core.bases.base import Part
+from glmserve.core.bases.factors import CategoricalSpec
+from glmserve.core.bases.linear import ExpressionSpec, LinearSpec
+from glmserve.core.bases.registry import AnySpec, InteractionSpec
+from glmserve.core.errors import RefusalError, counted, quote
+from glmserve.core.expressions.evaluation import columns_in
+from glmserve.core.expressions.syntax import Call, Chain, Name, Node, Number, Prefix, Text, mistake_at, parse
+from glmserve.core.formulas.calls import basis_of, is_basis_call, variable_of
+from glmserve.core.frame import Frame, columns_behind, unknown_column
+from glmserve.core.limits import Limits
+
+# A term is the set of its atoms' numbers, and a sum of terms keeps them in order of first mention.
+Sum = dict[frozenset[int], None]
+
+
+class Bare(NamedTuple):
+    """A column or expression with no basis named. Its type decides: numbers are linear, the rest are factors."""
+
+    variable: str
+    as_number: Part
+
+
+@dataclass(frozen=True)
+class Formula:
+    targets: list[str]
+    terms: list[list[Part | Bare]]
+    intercept: bool = True
+    offset: str | None = None
+    trials: str | None = None
+
+    @classmethod
+    def of_columns(cls, targets: list[str], columns: Sequence[str], intercept: bool) -> "Formula":
+        return cls(targets, [[_bare_column(name)] for name in columns], intercept)
+
+    @property
+    def variables(self) -> list[str]:
+        atoms = (atom for term in self.terms for atom in term)
+        return [name for atom in atoms for name in ([atom.variable] if isinstance(atom, Bare) else atom.variables)]
+
+    def basis(self, frame: Frame) -> list[AnySpec]:
+        specs = [[_settled(atom, frame) if isinstance(atom, Bare) else atom for atom in term] for term in self.terms]
+        return [of[0] if len(of) == 1 else InteractionSpec.model_construct(type="interaction", of=of) for of in specs]  # type: ignore[misc, arg-type]
+
+
+def _bare_column(name: str) -> Bare:
+    return Bare(name, LinearSpec.model_construct(type="linear", inputs=[name]))
+
+
+def _settled(atom: Bare, frame: Frame) -> Part:
+    column = frame[atom.variable]
+    if column.type in ("number", "datetime"):
+        return atom.as_number
+    frame.refuse_doubt(atom.variable)
+    n_present = frame.n_rows - int(column.missing.sum()) if len(column.levels) >= 5 else 0
+    if n_present and len(column.levels) > 0.9 * n_present:
+        raise RefusalError(
+            "invalid_data",
+            f"{quote(atom.variable)} has {len(column.levels):,} different values in {counted(n_present, 'row')}, like "
+            "an ID. Name the terms that you want and leave it out, or declare it `categorical` if it is a factor.",
+        )
+    return CategoricalSpec.model_construct(type="categorical", inputs=[atom.variable])
+
+
+def read_formula(source: str, columns: Sequence[str], roles: Sequence[str], binomial: bool, limits: Limits) -> Formula:
+    """`roles` are the variables that the request uses as weights and the like, which `.` leaves out."""
+    tree = parse(source, limits)
+    if not (isinstance(tree, Chain) and tree.operators == ("~",)):
+        raise mistake_at(source, tree.end, "a formula has one '~', with the target on its left: y ~ x + g.")
+    left, right = tree.operands
+    sides = left.arguments if isinstance(left, Call) and left.function == "cbind" and not left.options else (left,)
+    targets, trials = [variable_of(side) for side in sides], None
+    if not sides or (binomial and sides != (left,) and len(sides) != 2):
+        raise left.mistake("cbind() takes successes and failures for a binomial model, and targets otherwise.")
+    if binomial and len(sides) == 2:
+        targets, trials = targets[:1], " + ".join(s.text if isinstance(s, Name) else f"({s.text})" for s in sides)
+
+    offsets = [node for node in right.walk() if isinstance(node, Call) and node.function == "offset"]
+    for node in offsets:
+        if len(node.arguments) != 1 or node.options:
+            raise node.mistake("offset() takes one expression.")
+    amounts = [node.arguments[0] for node in offsets]
+    offset = variable_of(amounts[0]) if len(amounts) == 1 else " + ".join(f"({n.text})" for n in amounts) or None
+    known = dict.fromkeys(columns)
+    taken = set(columns_behind(filter(None, [*targets, trials, offset, *roles]), known, limits))
+    reader = _Reader(known, [name for name in columns if name not in taken], limits)
+    terms = sorted(reader.terms(right, adds=True), key=len)
+    atoms = list(reader.atoms.values())
+    return Formula(
+        targets, [[atoms[index] for index in sorted(term)] for term in terms], reader.intercept, offset, trials
+    )
+
+
+class _Reader:
+    def __init__(self, known: dict[str, None], rest: list[str], limits: Limits) -> None:
+        self.known, self.rest, self.limits = known, rest, limits
+        self.atoms: dict[str, Part | Bare] = {}
+        self.numbers: dict[str, int] = {}
+        self.intercept = True
+
+    def terms(self, node: Node, adds: bool | None = None) -> Sum:
+        """`adds` says whether the node is added to the model or taken from it. It is None inside a product."""
+        match node:
+            case Prefix(operator="(" | "+"):
+                return self.terms(node.operand, adds)
+            case Prefix(operator="-") if adds is not None:
+                self.terms(node.operand, not adds)
+                return {}
+            case Number(value=0 | 1) if adds is not None:
+                self.intercept = adds == bool(node.value)
+                return {}
+            case Call(function="offset") if adds:
+                return {}
+            case Number() | Text() | Prefix(operator="-") | Call(function="offset"):
+                raise node.mistake(f"{quote(node.text)} cannot stand here. For arithmetic, write I(...).")
+            case Name(value=".") if node.text == ".":
+                return {term: None for name in self.rest for term in self.atom(name, _bare_column(name))}
+            case Name():
+                if node.value not in self.known:
+                    raise unknown_column(node.value, self.known)
+                return self.atom(node.value, _bare_column(node.value))
+            case Chain() if node.operators[0] in "+-":
+                return self.sum(node, adds)
+            case Chain() if node.operators[0] == "^":
+                return self.power(node)
+            case Chain() if set(node.operators) <= {"*", "/", ":", "%in%"}:
+                return self.product(node)
+            case Chain() if "|" in node.operators:
+                raise node.mistake("'|' does not join terms. For a condition, write I(a | b).")
+            case Call() if is_basis_call(node):
+                spec = basis_of(node)
+                return self.atom(f"\0{spec!r}", spec)
+        inner = (
+            node.arguments[0]
+            if isinstance(node, Call) and node.function == "I" and len(node.children()) == 1 == len(node.arguments)
+            else node
+        )
+        spec = ExpressionSpec(type="expression", expression=variable_of(inner))
+        return self.atom("\0" + "".join(inner.text.split()), Bare(node.text, spec))
+
+    def atom(self, key: str, atom: Part | Bare) -> Sum:
+        self.atoms.setdefault(key, atom)
+        return {frozenset([self.numbers.setdefault(key, len(self.numbers))]): None}
+
+    def sum(self, node: Chain, adds: bool | None) -> Sum:
+        result: Sum = {}
+        for operator, operand in zip(("+", *node.operators), node.operands, strict=True):
+            terms = self.terms(operand, adds if adds is None or operator == "+" else not adds)
+            if operator == "+":
+                result |= terms
+                self.admit(len(result), node)
+            else:
+                result = {term: None for term in result if term not in terms}
+        return result
+
+    def product(self, node: Chain) -> Sum:
+        result = self.terms(node.operands[0])
+        for operator, right in zip(node.operators, map(self.terms, node.operands[1:]), strict=True):
+            if operator == "/":
+                result |= self.cross({frozenset().union(*result): None}, right, node)
+            elif operator == "%in%":
+                result = self.cross(result, {frozenset().union(*right): None}, node)
+            else:
+                result = (result | right if operator == "*" else {}) | self.cross(result, right, node)
+        return result
+
+    def power(self, node: Chain) -> Sum:
+        base, exponent = node.operands
+        terms = self.terms(base)
+        if len(terms) == 1 and columns_in(base, self.known):
+            raise node.mistake(
+                f"R reads {quote(node.text)} as plain {quote(base.text)}. For that power alone write I({node.text}), "
+                f"and for every power up to it write poly({base.text}, {exponent.text})."
+            )
+        if not (isinstance(exponent, Number) and exponent.value >= 1 and exponent.value.is_integer()):
+            raise exponent.mistake("the power of a sum of terms is a whole number, 1 or more.")
+        result = terms
+        for _ in range(min(int(exponent.value), len(terms)) - 1):
+            result = self.cross(terms, result, node)
+        return result
+
+    def cross(self, left: Sum, right: Sum, node: Node) -> Sum:
+        result: Sum = {}
+        for a in left:
+            result |= {a | b: None for b in right}
+            self.admit(len(result), node)
+        return result
+
+    def admit(self, n_terms: int, node: Node) -> None:
+        if n_terms > self.limits.max_terms:
+            self.limits.check("max_terms", n_terms, f"{quote(node.text)} makes {{}} or more terms")

@@ -1,0 +1,1 @@
+"""From a solution to what users read: coefficients, statistics and predictions."""

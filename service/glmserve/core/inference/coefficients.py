@@ -1,0 +1,143 @@
+"""The coefficient table, in the functions that the user asked for."""
+
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field
+from typing_extensions import TypedDict
+
+from glmserve.core.arrays import EPSILON, Bools, Floats
+from glmserve.core.design.design import Design
+from glmserve.core.design.terms import Terms
+from glmserve.core.errors import Notice, counted, listing, notice
+from glmserve.core.families.gaussian import is_least_squares
+from glmserve.core.families.response import Response
+from glmserve.core.inference.fit import Fit
+from glmserve.core.solvers.refinement import can_refine, refine
+from glmserve.core.solvers.solution import Solution
+
+
+class Coefficient(TypedDict):
+    """One function's weight, with its Wald test and interval."""
+
+    name: str
+    term: str
+    level: str | None
+    estimate: float | None
+    std_error: float | None
+    statistic: float | None
+    p_value: float | None
+    lower: float | None
+    upper: float | None
+    status: Annotated[str, Field(description="`ok`, `aliased` or `separated`. The last two have null numbers.")]
+
+
+def _without_cancellation(values: Floats, bound: Floats) -> Floats:
+    return np.where(np.abs(values) > 1e-7 * bound, values, 0.0)
+
+
+class Report:
+    """Maps conditioned weights to reported ones, in which every aliased function has weight 0."""
+
+    def __init__(self, terms: Terms, solution: Solution) -> None:
+        self.terms, self.solution, self.aliased = terms, solution, solution.aliasing.aliased
+        # Column j is a combination of reported functions that is zero in every row, with 1 for aliased[j].
+        self.relations = np.empty((len(solution.weights), 0))
+        if len(self.aliased):
+            raw = _without_cancellation(*self._mapped(solution.aliasing.vectors))
+            unmix = np.linalg.inv(raw[self.aliased])
+            self.relations = _without_cancellation(raw @ unmix, np.abs(raw) @ np.abs(unmix))
+        self.separated: Bools = np.zeros(len(solution.weights), bool)
+        if solution.separation is not None:
+            self.separated = self.involved(solution.separation.null.vectors)
+
+    def _mapped(self, weights: Floats) -> tuple[Floats, Floats]:
+        return self.terms.reporting @ weights, abs(self.terms.reporting) @ np.abs(weights)
+
+    def raw(self, weights: Floats) -> Floats:
+        result: Floats = self.terms.reporting @ weights
+        return result - self.relations @ result[self.aliased] if len(self.aliased) else result
+
+    def involved(self, vectors: Floats) -> Bools:
+        """The reported functions that any of these conditioned vectors uses."""
+        _, bound = self._mapped(vectors)
+        used: Bools = _without_cancellation(
+            self.raw(vectors), bound + np.abs(self.relations) @ bound[self.aliased]
+        ).any(1)
+        used[self.aliased] = False
+        return used
+
+    def estimates(self, design: Design, response: Response) -> Floats:
+        solution = self.solution
+        estimates = self.raw(solution.weights)
+        if not (is_least_squares(solution.family) and can_refine(design)):
+            return estimates
+        size = np.abs(solution.weights).max() + np.sqrt(solution.deviance / response.total_weight)
+        rounding = EPSILON * size * np.sqrt(solution.factor.worst_inflation) * abs(self.terms.reporting).sum(axis=1)
+        rounding[self.aliased] = 0
+        if (rounding <= 3e-12 * np.abs(estimates)).all():
+            return estimates
+        root = self.raw(solution.factor.root)
+        return refine(design, response, estimates, lambda score: root @ (root.T @ score))
+
+    def coefficients(self, fit: Fit, level: float) -> list[Coefficient]:
+        estimates, root = fit.estimates, self.raw(fit.covariance_root)
+        unit = np.abs(root).max(axis=1, initial=1e-300)  # keeps the squares of extreme units in range
+        errors = unit * np.linalg.norm(root / unit[:, None], axis=1)
+        statistics = np.where(errors > 0, estimates / errors, np.nan)
+        reach = fit.critical_value(level) * errors
+        table = np.array(
+            [estimates, errors, statistics, fit.p_values(statistics), estimates - reach, estimates + reach]
+        )
+        status = np.where(self.separated, "separated", "ok").astype(object)
+        status[self.aliased] = "aliased"
+        cells = np.where(np.isfinite(table) & (status == "ok"), table, np.array(None)).T.tolist()
+        return [
+            Coefficient(
+                name=function.name,
+                term=function.term,
+                level=function.level,
+                estimate=estimate,
+                std_error=error,
+                statistic=statistic,
+                p_value=p_value,
+                lower=lower,
+                upper=upper,
+                status=state,
+            )
+            for function, (estimate, error, statistic, p_value, lower, upper), state in zip(
+                self.terms.functions, cells, status, strict=True
+            )
+        ]
+
+    def aliasing_notice(self) -> Notice:
+        names = [function.name for function in self.terms.functions]
+        spelled = []
+        for index, relation in zip(self.aliased[:10], self.relations.T, strict=False):
+            others = [other for other in np.flatnonzero(relation) if other != index]
+            addends = [f"{-relation[other]:.6g}·{names[other]}" for other in others[:8]] + ["…"] * (len(others) > 8)
+            spelled.append(f"{names[index]} = {' + '.join(addends).replace('+ -', '- ') or 0}")
+        more = f"; and {len(self.aliased) - 10:,} more" if len(self.aliased) > 10 else ""
+        return notice(
+            "aliased_columns",
+            f"{counted(len(self.aliased), 'function')} cannot be told apart from earlier ones in these rows, and "
+            f"got no weight: {'; '.join(spelled)}{more}. Rows that break such a relation cannot be predicted.",
+            columns=[names[index] for index in self.aliased],
+        )
+
+    def separation_message(self, n_rows: int) -> tuple[str, list[str]]:
+        functions = [self.terms.functions[index] for index in np.flatnonzero(self.separated)]
+        names = [function.name for function in functions]
+        message = (
+            f"The weights of {listing(names)} are infinite: they fit {counted(n_rows, 'row')} perfectly, as when a "
+            "level has only zeros. The other weights and the predictions are their limits. Merge rare levels, or "
+            "drop the term."
+        )
+        for term in self.terms.terms:
+            span = self.terms.layout.functions[term.name]
+            whole = len(term.components) == 1 and term.components[0].reduced and self.separated[span].all()
+            if whole and self.separated[0] and self.terms.functions[span.start].level is not None:
+                message += (
+                    f" The reference level of '{term.name}' is a cause: another `reference` keeps the rest finite."
+                )
+        return message, names

@@ -1,0 +1,68 @@
+"""One target's fit, as plain data: all that prediction and diagnostics need."""
+
+from functools import cached_property
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, PlainValidator, ValidationInfo
+from scipy import special
+
+from glmserve.core.arrays import Floats
+from glmserve.core.bases.factors import Level
+from glmserve.core.families.base import Family
+from glmserve.core.families.links import LinkName
+from glmserve.core.families.registry import FamilyName, make_family
+
+
+def _array(value: Any, info: ValidationInfo) -> Any:
+    """A stored model refers to its arrays, and gives the validator a function that fetches them."""
+    return value if isinstance(value, np.ndarray) or info.context is None else info.context(value)
+
+
+Matrix = Annotated[Floats, PlainValidator(_array)]
+
+
+class Fit(BaseModel):
+    """But for `estimates`, arrays are in conditioned coordinates.
+
+    A row x cannot be estimated if |x·p| > 1 for a column p of `aliased_probes`. If that holds for a column of
+    `separated_probes`, its mean is a limit, on the side given by the first of `directions` with |x·d| > 1.
+    """
+
+    model_config = ConfigDict(frozen=True)
+
+    family_name: FamilyName
+    link: LinkName
+    shape: float | None
+    labels: tuple[Level, Level] | None  # a classifier's other label, then its event
+    weights: Matrix
+    estimates: Matrix  # as reported, with 0 for an aliased function and NaN for a separated one
+    root: Matrix  # (XᵀWX)⁻¹ = root·rootᵀ
+    well_conditioned: bool
+    dispersion: float | None
+    df: float | None  # of the t distribution, or None for the normal
+    aliased_probes: Matrix
+    separated_probes: Matrix
+    directions: Matrix
+
+    @cached_property
+    def family(self) -> Family:
+        return make_family(self.family_name, self.link, self.shape)
+
+    @property
+    def scale(self) -> float:
+        return np.nan if self.dispersion is None else self.dispersion
+
+    @cached_property
+    def covariance_root(self) -> Floats:
+        result: Floats = self.root * np.sqrt(self.scale)
+        return result
+
+    def critical_value(self, level: float) -> float:
+        tail = (1 - level) / 2
+        return -float(special.ndtri(tail) if self.df is None else special.stdtrit(self.df, tail))
+
+    def p_values(self, statistics: Floats) -> Floats:
+        below = -np.abs(statistics)
+        result: Floats = 2 * (special.ndtr(below) if self.df is None else special.stdtr(self.df, below))
+        return result

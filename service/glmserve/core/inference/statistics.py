@@ -1,0 +1,122 @@
+"""The figures that describe a whole fit."""
+
+import numpy as np
+from typing_extensions import TypedDict
+
+from glmserve.core.arrays import EPSILON, Floats, total
+from glmserve.core.design.design import Design
+from glmserve.core.design.layout import Layout
+from glmserve.core.design.term import Term
+from glmserve.core.errors import RefusalError
+from glmserve.core.families.base import Family
+from glmserve.core.families.gaussian import is_least_squares
+from glmserve.core.families.response import Response
+from glmserve.core.solvers.glm import CompleteSeparationError, fit_glm
+from glmserve.core.solvers.objective import Objective
+from glmserve.core.solvers.solution import Solution
+from glmserve.core.solvers.starts import Start, level_start
+
+_CONSTANT = Layout([], [Term(name="constant", components=[], spec=None)])
+
+
+class Statistics(TypedDict):
+    """A figure that does not exist for this family or this data is null."""
+
+    n_rows: int
+    n_dropped: int
+    rank: int
+    edf: float
+    df_residual: float
+    deviance: float | None
+    null_deviance: float | None
+    dispersion: float | None
+    log_likelihood: float | None
+    aic: float | None
+    bic: float | None
+    r_squared: float | None
+    deviance_explained: float | None
+    loss: float | None
+    theta: float | None
+    power: float | None
+    iterations: int
+
+
+def finite(value: float) -> float | None:
+    return float(value) if np.isfinite(value) else None
+
+
+def null_deviance(response: Response, family: Family, intercept: bool) -> float:
+    """The deviance of the offset with an intercept, or of the offset alone. ∞ if that gives no valid mean."""
+    objective = Objective(Design(_CONSTANT, [], len(response.y)), response, family)
+    if is_least_squares(family):
+        gaps = response.y if response.offset is None else response.y - response.offset
+        return _centred_squares(gaps, response) if intercept else total(gaps * gaps, response.weight)
+    start = np.array([level_start(objective) if intercept else 0.0])
+    point = objective.at(start)
+    if not intercept or point.score[0] ** 2 <= 1e-22 * point.loss * objective.response.total_weight * _information(
+        objective
+    ):
+        return point.loss
+    try:
+        return fit_glm(objective.design, np.ones(1), response, family, start=Start(start)).deviance
+    except (RefusalError, CompleteSeparationError):
+        return np.nan
+
+
+def _information(objective: Objective) -> float:
+    mean = objective.family.link.safely(np.array([objective.typical_eta]))
+    return float(objective.family.working(mean, mean.value).information[0])
+
+
+def _centred_squares(values: Floats, response: Response) -> float:
+    own = response if values is response.y else Response(values, response.prior, None, response.frequency)
+    gaps = values - own.mean
+    return float(gaps @ (gaps if response.weight is None else gaps * response.weight))
+
+
+def is_exact(solution: Solution, response: Response, baseline: float) -> bool:
+    """Whether the residuals are no more than rounding, so that they say nothing about the noise."""
+    mean = solution.family.link.safely(solution.family.link.to_eta(np.array([response.mean])))
+    size = response.total_weight * float(np.nan_to_num(mean.value**2 / solution.family.variance(mean))[0])
+    spread = baseline if np.isfinite(baseline) else 0.0
+    return solution.pearson <= EPSILON**2 * (16 * size + 1e4 * spread) * (
+        1 if is_least_squares(solution.family) else 1e3
+    )
+
+
+def statistics(
+    solution: Solution, response: Response, *, intercept: bool, known_dispersion: float | None, estimated_shape: bool
+) -> Statistics:
+    family, n_rows, rank = solution.family, response.n_rows, solution.rank
+    baseline = null_deviance(response, family, intercept)
+    exact = is_exact(solution, response, baseline) or (n_rows <= rank and family.estimates_dispersion)
+    deviance, pearson = (0.0, 0.0) if exact else (solution.deviance, solution.pearson)
+    estimates_dispersion = family.estimates_dispersion and known_dispersion is None
+    dispersion = known_dispersion or 1.0
+    if estimates_dispersion:
+        dispersion = pearson / (n_rows - rank) if n_rows > rank else np.nan
+    likelihood = family.log_likelihood(response, deviance, known_dispersion) if family.has_likelihood else np.nan
+    n_parameters = rank + estimates_dispersion + estimated_shape
+    explained, r_squared = 1 - np.divide(deviance, baseline if np.isfinite(baseline) else np.nan), np.nan
+    if is_least_squares(family):
+        gaps = response.y if response.offset is None else response.y - response.offset
+        r_squared = explained if intercept else 1 - np.divide(deviance, _centred_squares(gaps, response))
+    return Statistics(
+        n_rows=round(n_rows),
+        n_dropped=0,
+        rank=rank,
+        edf=float(rank),
+        df_residual=float(n_rows - rank),
+        deviance=finite(deviance),
+        null_deviance=finite(baseline),
+        dispersion=finite(dispersion),
+        log_likelihood=finite(likelihood),
+        aic=finite(2 * n_parameters - 2 * likelihood),
+        bic=finite(np.log(n_rows) * n_parameters - 2 * likelihood),
+        r_squared=finite(r_squared),
+        deviance_explained=finite(explained),
+        loss=finite(deviance / (2 * response.total_weight)),
+        theta=finite(getattr(family, "theta", np.nan)),
+        power=finite(getattr(family, "power", np.nan)),
+        iterations=solution.iterations,
+    )

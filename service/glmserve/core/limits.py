@@ -1,0 +1,36 @@
+"""Bounds on what one request may ask for."""
+
+from pydantic import BaseModel, ByteSize, ConfigDict, Field
+
+from glmserve.core.errors import RefusalError
+
+
+class Limits(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    max_body_size: ByteSize = Field(ByteSize(2**30), gt=0, description="Largest request body.")
+    max_decompressed_size: ByteSize = Field(
+        ByteSize(2**31), gt=0, description="Largest table once gzip, Parquet, Arrow or xlsx compression is undone."
+    )
+    max_columns: int = Field(20_000, gt=0, description="Most columns in a table.")
+    max_nesting: int = Field(32, gt=0, le=100, description="Deepest nesting of request fields, or of an expression.")
+    max_expression_length: int = Field(20_000, gt=0, description="Most characters in a formula or an expression.")
+    max_terms: int = Field(5_000, gt=0, description="Most terms in a model.")
+    max_design_columns: int = Field(10_000, gt=0, description="Most basis functions in a model.")
+    memory_limit: ByteSize = Field(
+        ByteSize(2**32), gt=0, description="Working memory that all running requests share, beyond their datasets."
+    )
+
+    def check(self, setting: str, amount: float, what: str) -> None:
+        """Refuse when `amount` is over the limit named `setting`. `what` has {} where the amount belongs."""
+        limit = getattr(self, setting)
+        if amount <= limit:
+            return
+        shown, allowed = f"{min(amount, 10**18):,.0f}", f"{limit:,}"
+        if isinstance(limit, ByteSize):
+            shown, allowed = ByteSize(min(amount, 2**70)).human_readable(), limit.human_readable()
+        before, _, after = what.rpartition("{}")
+        raise RefusalError(
+            "too_large",
+            f"{before}{shown}{after}, over the limit of {allowed}. Ask for less, or raise the server's `{setting}`.",
+        )

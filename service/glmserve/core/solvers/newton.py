@@ -1,0 +1,119 @@
+"""Newton's method with step control. A factorised Hessian is reused, with BFGS updates, while it still converges fast."""
+
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from glmserve.core.arrays import Floats
+from glmserve.core.solvers.factorisation import Factor
+from glmserve.core.solvers.objective import Curvature, Objective, Point
+from glmserve.core.solvers.rank import Factoriser
+
+MAX_ITERATIONS = 200
+# Stop when a further step would lower the deviance by less than this share of it. No unit enters the rule.
+TOLERANCE = 1e-16
+# With so few values a Hessian costs no more than the Python around it.
+_SMALL_DESIGN = 50_000
+
+
+class Outcome(NamedTuple):
+    """Once `converged`, `factor` is that of the expected information at `point`."""
+
+    point: Point
+    factor: Factor | None
+    iterations: int
+    converged: bool
+
+
+def minimise(
+    objective: Objective,
+    start: Floats,
+    factoriser: Factoriser,
+    *,
+    factor: Factor | None = None,
+    tolerance: float = TOLERANCE,
+    covariance: bool = True,
+    diverges: Callable[[Floats], bool] = lambda step: False,
+) -> Outcome:
+    """`factor` approximates the Hessian at `start`. `diverges` is shown steps that may lead to infinite weights.
+
+    Without `covariance` the last Hessian is not brought up to date.
+    """
+    design = objective.design
+    exact: Curvature = "observed" if objective.is_concave and not objective.is_canonical else "expected"
+    small = design.n_rows * design.layout.values_per_row + design.layout.n_functions**3 // 100 < _SMALL_DESIGN
+    slow_rate = 0.0 if small else float(np.exp(-9 / (1 + design.gram_cost)))
+    history: deque[tuple[Floats, Floats]] = deque(maxlen=8 if objective.is_concave else 3)
+    point, previous = objective.at(start, exact if factor is None else None), np.inf
+    for iteration in range(1, MAX_ITERATIONS + 1):
+        fresh = point.gram is not None
+        if point.gram is not None:
+            row_weights = partial(objective.information, point=point)
+            factor = factoriser(point.gram, row_weights)
+            if objective.is_concave:
+                history.clear()
+        if factor is None or point.loss == np.inf:
+            break
+        step = _quasi_newton(factor, history, point.score)
+        decrement = float(step @ point.score)
+        rate, previous = decrement / previous, max(decrement, 1e-300)
+        goal = tolerance * point.loss + 1e-30 * objective.magnitude
+        # Rounding can hold the decrement above the goal. It then stops falling.
+        done = decrement <= goal or (
+            fresh and rate > 0.9 and decrement <= 1e-12 * point.loss + 1e-22 * objective.magnitude
+        )
+        if fresh and (rate > 0.05 or done) and np.abs(step).max() > 1e-4 and diverges(step):
+            break
+        if done and not covariance:
+            return Outcome(point._replace(weights=point.weights + step), factor, iteration, True)
+        if done and point.gram is not None and point.curvature == "expected":
+            factor = factoriser.sharpened(factor, row_weights)
+            return Outcome(point._replace(weights=point.weights + step), factor, iteration, factor is not None)
+
+        wanted = exact if rate >= slow_rate else None
+        expected_rate = rate * rate if fresh and objective.is_concave else rate
+        if covariance and (done or (iteration > 1 and decrement * min(expected_rate, 1) <= goal)):
+            wanted = "expected"
+        following, length = _line_search(objective, point, step, decrement, wanted)
+        if following is None:
+            if fresh and not history:
+                break
+            following = objective.at(point.weights, exact)
+            history.clear()
+        elif length < 1 and following.gram is None:
+            following = objective.at(following.weights, exact)
+        moved, change = following.weights - point.weights, point.score - following.score
+        if moved @ change > 0 and not done:
+            history.append((moved, change))
+        point = following
+    return Outcome(point, factor, iteration, False)
+
+
+def _quasi_newton(factor: Factor, history: deque[tuple[Floats, Floats]], score: Floats) -> Floats:
+    """The two-loop recursion of L-BFGS, with the factorised Hessian in the middle."""
+    shares = []
+    for moved, change in reversed(history):
+        shares.append(moved @ score / (moved @ change))
+        score = score - shares[-1] * change
+    step = factor.solve(score)
+    for (moved, change), share in zip(history, reversed(shares), strict=True):
+        step += (share - change @ step / (moved @ change)) * moved
+    return step
+
+
+def _line_search(
+    objective: Objective, point: Point, step: Floats, decrement: float, curvature: Curvature | None
+) -> tuple[Point | None, float]:
+    rounding, length = 1e-10 * point.loss + 1e-13 * objective.magnitude, 1.0
+    for attempt in range(60):
+        trial = objective.at(point.weights + length * step, None if attempt else curvature)
+        gain, slope = point.loss - trial.loss, float(step @ trial.score)
+        # Near the optimum the gain drowns in rounding, and only the slope can still be trusted.
+        if gain > 0.1 * length * decrement or (gain > -rounding and slope > -0.9 * decrement):
+            return trial, length
+        parabola = length * decrement / (2 * length * decrement - gain)
+        length *= float(np.clip(parabola, 0.1, 0.5)) if trial.loss < np.inf or attempt > 8 else 0.5
+    return None, 0.0

@@ -1,0 +1,40 @@
+"""Proof that some weights are infinite.
+
+A separated fit seems to converge, so this is tested apart from the stopping rule. The proof is a direction that
+moves some rows' means towards their targets, which lie at the end of the range, and leaves every other row alone.
+"""
+
+import numpy as np
+
+from glmserve.core.arrays import Floats
+from glmserve.core.solvers.objective import Objective
+from glmserve.core.solvers.rank import null_space
+from glmserve.core.solvers.solution import Separation
+
+
+def find_separation(objective: Objective, step: Floats) -> Separation | None:
+    """Look for such a direction near a Newton step."""
+    design, y, present = objective.design, objective.response.y, objective.response.present
+    falling, rising = objective.family.link.limits
+    if not (np.isfinite(falling) or np.isfinite(rising)):
+        return None
+    pull = (y == rising).astype(np.int8) - (y == falling)
+    if not pull.any():
+        return None
+    move = design.times(step)
+    if present is not None:
+        move *= present
+    outward = move * pull
+    against = float((np.abs(move) * (outward <= 0)).max())
+    rows = outward > max(30 * against, 1e-6 * outward.max())
+    while rows.any():
+        null = null_space(design, ~rows if present is None else present & ~rows, np.arange(len(step)))
+        if not len(null.aliased):
+            return None
+        direction = null.vectors @ np.linalg.lstsq(null.vectors, step)[0]
+        outward = design.times(direction) * pull
+        tolerance = 1e-7 * np.abs(direction) @ np.maximum(null.sizes, 1e-3) + 1e-9 * np.abs(step).max()
+        if (outward[rows] > tolerance).all():
+            return Separation(rows, direction[:, None] / tolerance, null)
+        rows &= outward > tolerance
+    return None

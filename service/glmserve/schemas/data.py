@@ -1,0 +1,67 @@
+"""How a request gives its data, and says how to read it."""
+
+from typing import Any, Literal, TypeVar
+
+from pydantic import BeforeValidator, Field, SkipValidation
+from typing_extensions import TypeAliasType, TypedDict
+
+from glmserve.core.columns import ColumnType
+from glmserve.core.errors import Notice
+from glmserve.core.options import Options, Variable
+
+Item = TypeVar("Item")
+
+Cell = TypeAliasType("Cell", bool | int | float | str | None)
+Data = TypeAliasType("Data", dict[str, list[Cell]] | list[dict[str, Cell]])
+
+
+def one_or_many(item: Any) -> BeforeValidator:
+    """Lets a request give a single value where a list is wanted."""
+    return BeforeValidator(lambda v: v if isinstance(v, list) else [v], json_schema_input_type=item | list[item])
+
+
+class Reading(Options):
+    where: Variable | None = None
+    """A condition that keeps only some rows, such as `age >= 18 & region != "north"`."""
+    types: dict[str, ColumnType] = Field(default_factory=dict)
+    """Column types, in place of those found from the values."""
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark, for a file in which 1.234 or 1,234 could be read either way."""
+    date_order: Literal["day_first", "month_first"] | None = None
+    """For a file in which 01/02/2024 could be read either way."""
+    letter_case: Literal["lower", "keep"] | None = None
+    """For levels such as `North` and `north`: make all text lower case, or keep them as different levels."""
+
+
+class Upload(Reading):
+    data: SkipValidation[Data | None] = None
+    """An object of columns, or an array of row objects. A file goes as the multipart part `data` or the raw body."""
+    encoding: str | None = None
+    """The character encoding of a text file that is not UTF-8, such as `cp1252` or `utf-16`."""
+
+
+class WithData(Upload):
+    dataset_id: str | None = None
+    """An uploaded dataset, in place of `data`."""
+
+
+class DatasetRequest(Upload):
+    """A table to keep, so that it can be fitted many times."""
+
+
+class ColumnInfo(TypedDict):
+    name: str
+    type: ColumnType
+
+
+class Dataset(TypedDict):
+    dataset_id: str
+    created_at: str
+    n_rows: int
+    columns: list[ColumnInfo]
+    warnings: list[Notice]
+
+
+class DatasetPage(TypedDict):
+    items: list[Dataset]
+    next_cursor: str | None

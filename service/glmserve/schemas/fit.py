@@ -1,0 +1,140 @@
+"""POST /fit, and the models that it stores."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, FiniteFloat, model_validator
+from typing_extensions import TypedDict
+
+from glmserve.core.bases.factors import Level
+from glmserve.core.bases.registry import BasisSpec
+from glmserve.core.errors import Notice, listing
+from glmserve.core.families.binomial import Binomial
+from glmserve.core.families.links import LinkName
+from glmserve.core.families.registry import FAMILIES, FamilyName
+from glmserve.core.inference.coefficients import Coefficient
+from glmserve.core.inference.estimation import Method
+from glmserve.core.inference.statistics import Statistics
+from glmserve.core.options import Positive, Variable
+from glmserve.schemas.data import Reading, WithData, one_or_many
+
+ConfidenceLevel = Annotated[FiniteFloat, Field(gt=0, lt=1)]
+
+
+class FitSpec(Reading):
+    """A model to fit, without its data."""
+
+    target: Annotated[list[Variable], Field(min_length=1), one_or_many(str)] | None = None
+    """What to predict. Each of several targets gets its own weights over the same basis."""
+    basis: list[BasisSpec] | None = None
+    """The terms. By default every column with no other role: numbers as `linear`, the rest as `categorical`."""
+    formula: str | None = None
+    """In place of `target` and `basis`: `claims ~ bs(age, df = 5) + region + offset(log(years))`."""
+    intercept: bool = True
+    """Whether to fit the bias weight, for the function that is 1 everywhere."""
+    family: FamilyName = "gaussian"
+    link: LinkName | None = None
+    """By default `identity` for gaussian, `logit` for the binomial families, and `log` for the rest."""
+    theta: Positive | None = None
+    """The negative binomial's θ, in the variance μ + μ²/θ. Estimated when left out."""
+    power: FiniteFloat | None = Field(None, gt=1, lt=2)
+    """Tweedie's p, in the variance φμᵖ. Estimated when left out."""
+    dispersion: Positive | None = None
+    """A known φ, in place of its estimate."""
+    positive: Level | None = None
+    """The event of a binomial target. By default 1, true, or the later of two labels."""
+    weights: Variable | None = None
+    """Prior weights: a row's variance is divided by its weight. Weight 0 deletes the row."""
+    frequency: Variable | None = None
+    """Repeat counts: the same as repeating each row."""
+    trials: Variable | None = None
+    """Binomial trials. The target then counts successes."""
+    offset: Variable | None = None
+    """Added to the linear predictor."""
+    exposure: Variable | None = None
+    """Its log is added to the linear predictor. For the log link."""
+    missing: Literal["drop", "error"] = "drop"
+    """What to do with a row that lacks a value that the model uses."""
+    level: ConfidenceLevel = 0.95
+    """Of the coefficients' intervals."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        self.require_one_of("target", "formula")
+        kind = FAMILIES[self.family]
+        if self.formula is not None and self.basis is not None:
+            raise ValueError("`formula` takes the place of `basis`, so give only one of them.")
+        if self.target and len(set(self.target)) < len(self.target):
+            raise ValueError("`target` names a column twice.")
+        if self.link is not None and self.link not in kind.links:
+            raise ValueError(f"the {self.family} family takes the links {listing(kind.links)}, not '{self.link}'.")
+        needs = {
+            "theta": (self.family == "negative_binomial", "the negative_binomial family"),
+            "power": (self.family == "tweedie", "the tweedie family"),
+            "positive": (self.is_binomial, "the binomial families"),
+            "trials": (self.is_binomial, "the binomial families"),
+            "exposure": ((self.link or kind.default_link) == "log", "the log link; for another link use `offset`"),
+            "dispersion": (kind.estimates_dispersion or self.dispersion == 1, "families that would estimate it"),
+        }
+        for name, (applies, to_what) in needs.items():
+            if getattr(self, name) is not None and not applies:
+                raise ValueError(f"`{name}` applies only to {to_what}.")
+        return self
+
+    @property
+    def is_binomial(self) -> bool:
+        return issubclass(FAMILIES[self.family], Binomial)
+
+    @property
+    def method(self) -> Method:
+        return Method(self.family, self.link, self.theta or self.power, self.dispersion)
+
+    @property
+    def offsets(self) -> list[str]:
+        return [variable for variable in (self.offset, self.exposure) if variable is not None]
+
+    @property
+    def roles(self) -> list[str]:
+        """The variables that are neither targets nor inputs."""
+        return [v for v in (self.weights, self.frequency, self.trials) if v is not None] + self.offsets
+
+
+class FitRequest(FitSpec, WithData):
+    """A model to fit, with its data."""
+
+    @property
+    def spec(self) -> FitSpec:
+        return FitSpec.model_construct(**{name: getattr(self, name) for name in FitSpec.model_fields})
+
+
+class TermInfo(TypedDict):
+    name: str
+    functions: list[str]
+    learned: Annotated[dict[str, Any], Field(description="Knots, centres, levels and the like.")]
+
+
+class TargetFit(TypedDict):
+    coefficients: list[Coefficient]
+    statistics: Statistics
+
+
+class Model(TypedDict):
+    model_id: str
+    dataset_id: str
+    created_at: str
+    spec: Annotated[FitSpec, Field(description="The request without its data: send it again with new data.")]
+    terms: list[TermInfo]
+    fits: dict[str, TargetFit]
+    warnings: list[Notice]
+
+
+class ModelSummary(TypedDict):
+    model_id: str
+    dataset_id: str
+    created_at: str
+    target: list[str]
+    family: str
+
+
+class ModelPage(TypedDict):
+    items: list[ModelSummary]
+    next_cursor: str | None

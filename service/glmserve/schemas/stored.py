@@ -1,0 +1,57 @@
+"""A model as it is stored: versioned JSON that refers to raw float64 arrays placed after it."""
+
+from math import prod
+from typing import Any
+
+import numpy as np
+import orjson
+from pydantic import BaseModel, ConfigDict
+
+from glmserve.core.columns import ColumnType
+from glmserve.core.design.terms import Terms
+from glmserve.core.errors import RefusalError
+from glmserve.core.inference.fit import Fit
+from glmserve.core.inference.statistics import Statistics
+from glmserve.schemas.fit import FitSpec
+
+FORMAT = 1
+
+
+class StoredModel(BaseModel):
+    """`spec` has explicit targets and basis. `ranges` holds each numeric input's least and greatest training value."""
+
+    model_config = ConfigDict(frozen=True)
+
+    model_id: str
+    dataset_id: str
+    spec: FitSpec
+    columns: dict[str, ColumnType]
+    ranges: dict[str, tuple[float, float]]
+    terms: Terms
+    fits: dict[str, Fit]
+    statistics: dict[str, Statistics]
+
+    def to_bytes(self) -> bytes:
+        """Eight bytes give the length of the JSON, which is padded so that the arrays after it are aligned."""
+        arrays: list[bytes] = []
+
+        def refer(array: Any) -> dict[str, Any]:
+            offset = sum(map(len, arrays))
+            arrays.append(array.astype("<f8", copy=False).tobytes())
+            return {"offset": offset, "shape": array.shape}
+
+        head = orjson.dumps({"format": FORMAT, "model": self.model_dump()}, default=refer)
+        head += b" " * (-len(head) % 8)
+        return b"".join([len(head).to_bytes(8, "little"), head, *arrays])
+
+    @classmethod
+    def from_bytes(cls, stored: bytes) -> "StoredModel":
+        end = 8 + int.from_bytes(stored[:8], "little")
+        head = orjson.loads(stored[8:end])
+        if head["format"] != FORMAT:
+            raise RefusalError("data_unavailable", "This model was stored by a later glmserve. Upgrade the server.")
+
+        def fetch(place: dict[str, Any]) -> Any:
+            return np.frombuffer(stored, "<f8", prod(place["shape"]), end + place["offset"]).reshape(place["shape"])
+
+        return cls.model_validate(head["model"], context=fetch)

@@ -1,0 +1,23 @@
+"""Every setting, declared once. Each is also a variable: `data_dir` is GLMSERVE_DATA_DIR."""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from glmserve.core.limits import Limits
+
+
+class Settings(BaseSettings, Limits):
+    model_config = SettingsConfigDict(env_prefix="GLMSERVE_", frozen=True)
+
+    host: str = Field("127.0.0.1", description="The address to listen on.")
+    port: int = Field(8000, ge=0, le=65_535, description="The port to listen on.")
+    store: Literal["sqlite", "memory"] = Field("sqlite", description="Where models and datasets are kept.")
+    data_dir: Path = Field(Path("glmserve-data"), description="The folder of the SQLite store.")
+    workers: int | None = Field(None, ge=1, description="Worker processes. By default one for each core, from 2 to 4.")
+
+    @property
+    def limits(self) -> Limits:
+        return Limits(**{name: getattr(self, name) for name in Limits.model_fields})

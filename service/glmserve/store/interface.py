@@ -1,0 +1,43 @@
+"""What workflows ask of a store."""
+
+import secrets
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Literal, NamedTuple, Protocol
+
+from glmserve.schemas.data import Dataset
+from glmserve.schemas.fit import ModelSummary
+
+
+class NewDataset(NamedTuple):
+    """`rows` is an Arrow file: its bytes if it is small, or else its durable place in the store's folder."""
+
+    about: Dataset
+    rows: bytes | Path
+    listed: bool
+
+
+class NewModel(NamedTuple):
+    about: ModelSummary
+    reply: bytes
+    model: bytes
+
+
+class Store(Protocol):
+    """An unknown ID is refused with `not_found`. Whatever is added is durable by the time the call returns."""
+
+    def dataset_path(self, dataset_id: str) -> Path: ...
+
+    def add(self, dataset: NewDataset | None, model: NewModel | None) -> None: ...
+
+    def dataset_rows(self, dataset_id: str) -> bytes | Path: ...
+
+    def model(self, model_id: str) -> bytes: ...
+
+
+def new_id(kind: Literal["model", "data"]) -> str:
+    return f"{kind}_{secrets.token_hex(12)}"
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")

@@ -1,0 +1,32 @@
+"""The store's tables."""
+
+from sqlalchemy import JSON, Boolean, Column, ForeignKey, Integer, LargeBinary, MetaData, String, Table
+
+VERSION = 1
+
+metadata = MetaData()
+
+store_format = Table("store_format", metadata, Column("version", Integer, nullable=False))
+
+datasets = Table(
+    "datasets",
+    metadata,
+    Column("serial", Integer, primary_key=True),
+    Column("id", String, nullable=False, unique=True),
+    Column("listed", Boolean, nullable=False),
+    Column("about", JSON, nullable=False),
+    Column("rows", LargeBinary),  # null when the rows are in a file of their own
+    sqlite_autoincrement=True,
+)
+
+models = Table(
+    "models",
+    metadata,
+    Column("serial", Integer, primary_key=True),
+    Column("id", String, nullable=False, unique=True),
+    Column("dataset_id", ForeignKey("datasets.id"), index=True),
+    Column("about", JSON, nullable=False),
+    Column("reply", LargeBinary, nullable=False),
+    Column("model", LargeBinary, nullable=False),
+    sqlite_autoincrement=True,
+)

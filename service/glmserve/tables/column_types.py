@@ -1,0 +1,124 @@
+"""A column as it arrived (a JSON list, an Arrow array, or already typed) to the type that is wanted."""
+
+from array import array
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from glmserve.core.arrays import Array
+from glmserve.core.columns import MISSING_INTEGER, Column, ColumnType
+from glmserve.core.errors import RefusalError, quote
+from glmserve.tables.conventions import Conventions
+from glmserve.tables.dates import days_of
+from glmserve.tables.text import as_cells, from_cells, from_codes
+
+
+class CodedText(NamedTuple):
+    """Plain text that the reader, not the file's writer, chose to hold as a dictionary."""
+
+    cells: pa.ChunkedArray
+
+
+Raw = Column | list[Any] | CodedText | pa.ChunkedArray
+
+_SHORT = 1000
+
+
+def typed(name: str, raw: Raw, wanted: ColumnType | None, conventions: Conventions) -> Column:
+    if isinstance(raw, list):
+        column = _from_list(name, raw, wanted, conventions)
+    elif isinstance(raw, CodedText):
+        return _from_dictionary(raw.cells, wanted, conventions)
+    elif isinstance(raw, Column):
+        column = raw
+        if raw.type == "text" and (raw.doubt or wanted not in (None, "text") or conventions.letter_case):
+            return from_codes(raw.values, raw.levels, wanted or (None if raw.doubt else "text"), conventions)
+    else:
+        column = _from_arrow(name, raw, wanted, conventions)
+    if wanted in (None, column.type) or column.type == "text":
+        return column
+    looks_like_20241231 = wanted == "datetime" and column.type == "number" and column.extent.low > 1e7
+    if wanted in ("text", "boolean") or looks_like_20241231:
+        return from_codes(*column.factor, wanted, conventions)
+    return replace(column, type=wanted or column.type)
+
+
+def _from_list(name: str, values: list[Any], wanted: ColumnType | None, conventions: Conventions) -> Column:
+    if values and type(values[0]) in (int, float):
+        try:
+            numbers = np.frombuffer(array("d", values))
+        except TypeError:
+            pass  # a null or some text comes later
+        else:
+            column = Column("number", numbers)
+            if max(-column.extent.low, column.extent.high) < 2**53:
+                return column
+    if len(values) <= _SHORT and all(type(value) is str for value in values) and wanted == "text":
+        distinct = {text: code for code, text in enumerate(dict.fromkeys(values))}
+        return from_codes(np.array([distinct[text] for text in values], np.intp), [*distinct], wanted, conventions)
+    for row, value in enumerate(values[:1]):
+        _refuse_nested(name, row, value)
+    try:
+        cells = pa.chunked_array([pa.array(values)])
+    except (pa.ArrowException, OverflowError):
+        for row, value in enumerate(values):
+            _refuse_nested(name, row, value)
+        cells = as_cells(values)
+        # JSON's own numbers always have a decimal point.
+        conventions = replace(conventions, seen_decimal=".")
+    return _from_arrow(name, cells, wanted, conventions)
+
+
+def _refuse_nested(name: str, row: int, value: object) -> None:
+    if isinstance(value, list | dict):
+        raise RefusalError(
+            "invalid_data", f"{quote(name)} holds a list or an object in row {row}. A cell is one value."
+        )
+
+
+def _from_arrow(name: str, cells: pa.ChunkedArray, wanted: ColumnType | None, conventions: Conventions) -> Column:
+    kind, types = cells.type, pa.types
+    if types.is_dictionary(kind):
+        # A writer that chose a dictionary meant a factor, even if its labels are digits.
+        return _from_dictionary(cells, wanted or ("text" if _is_text(kind.value_type) else None), conventions)
+    if _is_text(kind):
+        return from_cells(cells.cast(pa.large_string()) if types.is_string_view(kind) else cells, wanted, conventions)
+    if types.is_boolean(kind):
+        return Column("boolean", cells.cast(pa.float64()).to_numpy())
+    if types.is_date(kind) or types.is_timestamp(kind):
+        return Column("datetime", days_of(cells))
+    if types.is_duration(kind):
+        return Column("number", cells.to_numpy() / np.timedelta64(1, "D"))
+    if types.is_integer(kind):
+        return _from_integers(cells, conventions)
+    if types.is_floating(kind) or types.is_null(kind):
+        return Column("number", _floats(cells))
+    if types.is_decimal(kind) or types.is_time(kind):
+        return from_cells(cells.cast(pa.string()), wanted, Conventions(decimal="."))
+    raise RefusalError("invalid_data", f"{quote(name)} holds values of type {quote(kind)}. A cell is one plain value.")
+
+
+def _from_dictionary(cells: pa.ChunkedArray, wanted: ColumnType | None, conventions: Conventions) -> Column:
+    encoded = cells.unify_dictionaries().combine_chunks()
+    labels = encoded.dictionary.cast(pa.large_string()).fill_null("").to_pylist()
+    used = Column("text", encoded.indices.cast(pa.int32()).fill_null(-1).to_numpy(), labels).take(slice(None))
+    return from_codes(used.values, used.levels, wanted, conventions)
+
+
+def _is_text(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_string_view(kind))
+
+
+def _floats(cells: pa.ChunkedArray) -> Array:
+    return np.ascontiguousarray(cells.cast(pa.float64(), safe=False).to_numpy())
+
+
+def _from_integers(cells: pa.ChunkedArray, conventions: Conventions) -> Column:
+    column = Column("number", _floats(cells))
+    if not max(-column.extent.low, column.extent.high) >= 2**53:
+        return column
+    if column.extent.high < 2**63:
+        return Column("number", cells.cast(pa.int64()).fill_null(MISSING_INTEGER).to_numpy())
+    return from_cells(cells.cast(pa.string()), "text", conventions)

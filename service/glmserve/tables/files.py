@@ -1,0 +1,64 @@
+"""Any supported file to a table. The content decides the format, whatever the file is called."""
+
+import codecs
+import gzip
+import io
+import re
+import zlib
+
+from glmserve.core.errors import RefusalError, quote
+from glmserve.core.limits import Limits
+from glmserve.tables.columnar import read_arrow, read_parquet
+from glmserve.tables.delimited import read_csv
+from glmserve.tables.json_data import from_json, parse_json
+from glmserve.tables.table import Table
+from glmserve.tables.workbook import read_workbook
+
+_JSON_START = re.compile(rb'(?:\xef\xbb\xbf)?\s*(?:\{\s*["}]|\[\s*[{\[\]])')
+_BINARY_READERS = {
+    b"PAR1": read_parquet,
+    b"ARRO": read_arrow,
+    b"\xff\xff\xff\xff": read_arrow,
+    b"PK\x03\x04": read_workbook,
+}
+
+
+def looks_like_json(data: memoryview) -> bool:
+    return _JSON_START.match(data[:4096]) is not None
+
+
+def read_file(data: memoryview, encoding: str | None, limits: Limits) -> Table:
+    data = unzipped(data, limits)
+    start = bytes(data[:8])
+    if start[:4] in _BINARY_READERS and (start[:4] != b"ARRO" or start == b"ARROW1\0\0"):
+        return _BINARY_READERS[start[:4]](data, limits)
+    if start[:4] == b"\xd0\xcf\x11\xe0":
+        raise RefusalError("invalid_data", "This is an old or password-protected Excel file. Save it as xlsx or CSV.")
+    data = as_utf8(data, encoding)
+    return from_json(parse_json(data, limits), limits) if looks_like_json(data) else read_csv(data, limits)
+
+
+def unzipped(data: memoryview, limits: Limits) -> memoryview:
+    if data[:2] != b"\x1f\x8b":
+        return data
+    what = "The gzip data unpacks to {} or more"
+    plain = bytearray()
+    try:
+        with gzip.open(io.BytesIO(data)) as stream:
+            while piece := stream.read(2**22):
+                limits.check("max_decompressed_size", len(plain) + len(piece), what)
+                plain += piece
+    except (OSError, EOFError, zlib.error) as error:
+        raise RefusalError("invalid_data", f"The gzip data is damaged or cut short: {error}.") from None
+    return memoryview(plain)
+
+
+def as_utf8(data: memoryview, encoding: str | None) -> memoryview:
+    try:
+        if encoding is None or codecs.lookup(encoding).name == "utf-8":
+            return data
+        return memoryview(str(data, encoding).encode())
+    except (LookupError, ValueError) as error:
+        raise RefusalError(
+            "invalid_data", f"The text cannot be read with the `encoding` {quote(encoding)}: {error}."
+        ) from None

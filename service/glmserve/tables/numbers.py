@@ -1,0 +1,128 @@
+"""Text to numbers, as people write them: 1,234.5 and 1.234,5, $12, 7%, (300)."""
+
+import re
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from glmserve.core.arrays import Array, Bools
+from glmserve.core.columns import MISSING_INTEGER
+from glmserve.tables.conventions import Conventions, Mark
+
+_MARKERS = ("NA", "N/A", "#N/A", "#NA", "N.A.", "NaN", "NULL", "None", "NaT", "<NA>", r"\N")
+MISSING_MARKERS = pa.array(
+    sorted({"", *(case(m) for m in _MARKERS for case in (str, str.lower, str.upper, str.title))})
+)
+
+_SPACES = " \u00a0\u202f\u2009'’"
+_CURRENCY = "[$€£¥₹]"
+_ZERO_PADDED = r"^0[0-9]+$"
+_EITHER_WAY = r"^[^0-9]*[1-9][0-9]{0,2}[.,][0-9]{3}[^0-9]*$"
+
+
+def _pattern(mark: Mark) -> str:
+    group = f"[{',' if mark == '.' else '.'}{_SPACES}]"
+    whole = f"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:{group}[0-9]{{3}})+|[1-9][0-9]?(?:,[0-9]{{2}})+,[0-9]{{3}})"
+    digits = f"(?:{whole}(?:[{mark}][0-9]*)?|[{mark}][0-9]+)(?:[eE][-+]?[0-9]+)?"
+    amount = f"(?:{_CURRENCY}[{_SPACES}]?[-−]?)?{digits}(?:[{_SPACES}]?(?:{_CURRENCY}|%))?"
+    return rf"^(?:[-+−]?{amount}|{_CURRENCY}?\({amount}\)|[-+]?(?i:inf|infinity))$"
+
+
+PATTERNS: dict[Mark, str] = {".": _pattern("."), ",": _pattern(",")}
+
+# A fraction that no thousands separator could explain.
+_TELLING = {
+    mark: re.compile(
+        rf"^ *-?(?:[0-9]+[{mark}](?:[0-9]{{1,2}}|[0-9]{{4,}})|(?:0|[0-9]{{4,}}|[0-9]+[{other}][0-9]{{3}})[{mark}][0-9]+) *$",
+        re.M,
+    )
+    for mark, other in (".,", ",.")
+}
+
+
+class Numbers(NamedTuple):
+    """`values` means nothing where `valid` is false. `ambiguous` marks the texts that could be read two ways."""
+
+    values: Array
+    valid: Bools
+    ambiguous: Bools
+
+
+def decimal_mark_in(cells: list[str]) -> Mark | None:
+    """The decimal mark that some cells give away, if they agree."""
+    text = "\n".join(cells)
+    dot, comma = (_TELLING[mark].search(text) is not None for mark in ".,")
+    return None if dot == comma else "." if dot else ","
+
+
+def matches(texts: pa.Array, pattern: str) -> Bools:
+    found: Bools = pc.match_substring_regex(texts, pattern).to_numpy(zero_copy_only=False)
+    return found
+
+
+def plain_numbers(cells: pa.ChunkedArray, conventions: Conventions) -> Array | None:
+    """The quick way, for a column in which every cell is a bare number or missing. None for any other."""
+    if not conventions.dot_is_decimal:
+        if pc.any(pc.match_substring(cells, ".")).as_py():
+            return None
+        if (conventions.decimal or conventions.seen_decimal) == ",":
+            cells = pc.replace_substring(cells, ",", ".")
+    # Arrow reads on after a bad cell, so try a few before all.
+    if _cast(_tidied(cells.slice(0, 64))) is None:
+        return None
+    values = _cast(cells) if _cast(cells.slice(0, 4096)) is not None else None
+    if values is None and (values := _cast(cells := _tidied(cells))) is None:
+        return None
+    head = values[:256]
+    if np.array_equal(head, np.floor(head), equal_nan=True):
+        padded = cells.filter(pc.and_(pc.starts_with(cells, "0"), pc.greater(pc.binary_length(cells), 1)))
+        if pc.any(pc.match_substring_regex(padded, _ZERO_PADDED)).as_py():
+            return None
+        if 2**53 <= np.fmax.reduce(np.abs(values), initial=0) < np.inf:
+            return _long_integers(cells, values)
+    return values
+
+
+def _tidied(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    cells = pc.ascii_trim_whitespace(cells)
+    return pc.if_else(pc.is_in(cells, MISSING_MARKERS), pa.scalar(None, cells.type), cells)
+
+
+def _cast(cells: pa.ChunkedArray) -> Array | None:
+    try:
+        values: Array = cells.cast(pa.float64()).to_numpy()
+    except pa.ArrowInvalid:
+        return None
+    return values
+
+
+def _long_integers(cells: pa.ChunkedArray, rounded: Array) -> Array:
+    try:
+        exact: Array = cells.cast(pa.int64()).fill_null(MISSING_INTEGER).to_numpy()
+    except pa.ArrowInvalid:
+        return rounded
+    return exact
+
+
+def read_numbers(texts: pa.Array, counts: Array, conventions: Conventions, *, declared: bool) -> Numbers:
+    """Read a column's distinct texts with the decimal mark that explains the most rows."""
+    marks: tuple[Mark, ...] = (conventions.decimal,) if conventions.decimal else (".", ",")
+    valid = {mark: matches(texts, PATTERNS[mark]) for mark in marks}
+    best = [mark for mark in marks if counts @ valid[mark] == max(counts @ found for found in valid.values())]
+    mark, ambiguous = best[0], np.zeros(len(texts), bool)
+    if len(best) == 2:
+        either = matches(texts, _EITHER_WAY) & valid["."]
+        has_comma = bool((either & matches(texts, ",")).any())
+        if conventions.seen_decimal:
+            mark = conventions.seen_decimal
+        elif has_comma or not conventions.dot_is_decimal:
+            ambiguous = either
+    found = valid[mark] if declared else valid[mark] & ~matches(texts, _ZERO_PADDED)
+    chosen = texts.filter(found)
+    bare = pc.replace_substring_regex(chosen, rf"[{_SPACES}{',' if mark == '.' else '.'}%)]|{_CURRENCY}|^\+", "")
+    bare = pc.replace_substring(pc.replace_substring_regex(bare, r"[-+(−][-−]|[(−]", "-"), ",", ".")
+    values = np.full(len(texts), np.nan)
+    values[found] = bare.cast(pa.float64()).to_numpy() / np.where(matches(chosen, "%"), 100, 1)
+    return Numbers(values, found, ambiguous)

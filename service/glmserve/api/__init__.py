@@ -1,0 +1,1 @@
+"""HTTP: routes, request decoding, errors and the worker pool. It holds no statistics."""

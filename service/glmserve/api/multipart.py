@@ -1,0 +1,59 @@
+"""A multipart body as its parts, without copying the file."""
+
+import mmap
+from typing import Any, NamedTuple
+
+from python_multipart.exceptions import FormParserError
+from python_multipart.multipart import MultipartParser, parse_options_header
+
+from glmserve.core.errors import RefusalError
+
+_MOST_PARTS = 1000
+
+
+class Part(NamedTuple):
+    name: str
+    content_type: str
+    content: memoryview
+
+
+def split_parts(body: bytes | mmap.mmap, boundary: bytes) -> list[Part]:
+    parts: list[Part] = []
+    header, headers, pieces = [b"", b""], {}, []
+    ended = False
+
+    def on_header_end() -> None:
+        headers[header[0].lower()] = header[1]
+        header[:] = b"", b""
+
+    def on_part_end() -> None:
+        name = parse_options_header(headers.get(b"content-disposition", b""))[1].get(b"name", b"")
+        content = pieces[0] if len(pieces) == 1 else memoryview(b"".join(pieces))
+        parts.append(Part(name.decode(errors="replace"), headers.get(b"content-type", b"").decode("latin-1"), content))
+        headers.clear()
+        pieces.clear()
+        if len(parts) > _MOST_PARTS:
+            raise RefusalError("too_large", f"The form has over {_MOST_PARTS:,} fields. Give a list as one JSON field.")
+
+    def on_end() -> None:
+        nonlocal ended
+        ended = True
+
+    def appender(index: int) -> Any:
+        return lambda data, start, end: header.__setitem__(index, header[index] + data[start:end])
+
+    callbacks: Any = {
+        "on_header_field": appender(0),
+        "on_header_value": appender(1),
+        "on_header_end": on_header_end,
+        "on_part_data": lambda data, start, end: pieces.append(memoryview(data)[start:end]),
+        "on_part_end": on_part_end,
+        "on_end": on_end,
+    }
+    try:
+        MultipartParser(boundary, callbacks).write(body)  # type: ignore[arg-type]
+    except FormParserError as error:
+        raise RefusalError("invalid_request", f"The multipart body is malformed: {error}") from None
+    if not ended:
+        raise RefusalError("invalid_request", "The multipart body is cut short: its closing boundary is missing.")
+    return parts

@@ -1,0 +1,65 @@
+"""The OpenAPI document. Bodies are decoded in workers, so FastAPI cannot see their schemas and is told of them here."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from fastapi import FastAPI
+from fastapi.openapi.utils import get_openapi
+from pydantic import BaseModel, TypeAdapter
+
+from glmserve.api.problems import MEDIA_TYPE
+from glmserve.schemas.service import Problem
+
+_REFERENCE = "#/components/schemas/{model}"
+_FILE = {"type": "string", "format": "binary"}
+_UPLOAD_TYPES = (
+    "text/csv",
+    "application/x-ndjson",
+    "application/vnd.apache.parquet",
+    "application/vnd.apache.arrow.file",
+    "application/vnd.apache.arrow.stream",
+    "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet",
+)
+_shapes: dict[str, Any] = {"Problem": Problem}
+
+
+def _reference(shape: Any) -> dict[str, Any]:
+    _shapes[shape.__name__] = shape
+    return {"schema": {"$ref": _REFERENCE.format(model=shape.__name__)}}
+
+
+def documented(
+    operation: str, reply: Any, *, status: int = 200, body: type[BaseModel] | None = None, files: Iterable[str] = ()
+) -> dict[str, Any]:
+    """The keyword arguments that describe one route."""
+    refusal = {"description": "The request was refused. `code` says why.", "content": {MEDIA_TYPE: _reference(Problem)}}
+    responses: dict[int | str, Any] = {"4XX": refusal, "5XX": refusal}
+    if reply is not None:
+        responses[status] = {
+            "content": {"application/json": _reference(reply)} | {name: {"schema": _FILE} for name in files}
+        }
+    extra = {}
+    if body is not None:
+        form = {"type": "object", "properties": {"data": _FILE}, "additionalProperties": {"type": "string"}}
+        content = {"application/json": _reference(body), "multipart/form-data": {"schema": form}}
+        extra["requestBody"] = {
+            "description": "JSON; or a form with the file in `data` and the other fields beside it; or the file "
+            "itself, with the other fields in the query. In a form or a query, objects and lists are written as JSON.",
+            "required": True,
+            "content": content | {name: {"schema": _FILE} for name in _UPLOAD_TYPES},
+        }
+    return {
+        "operation_id": operation,
+        "status_code": status,
+        "response_model": None,
+        "responses": responses,
+        "openapi_extra": extra,
+    }
+
+
+def document(app: FastAPI) -> dict[str, Any]:
+    result = get_openapi(title=app.title, version=app.version, summary=app.summary, routes=app.routes)
+    wanted = [(name, "validation", TypeAdapter(shape)) for name, shape in _shapes.items()]
+    _, schemas = TypeAdapter.json_schemas(wanted, ref_template=_REFERENCE)  # type: ignore[arg-type]
+    result["components"] = {"schemas": schemas["$defs"]}
+    return result

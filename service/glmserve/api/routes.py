@@ -1,0 +1,152 @@
+"""The routes. Each hands its payload to one task, or reads the store."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+from importlib.metadata import version
+from typing import Annotated
+
+import numpy as np
+from fastapi import APIRouter, Query, Request, Response
+from pydantic import Field
+
+from glmserve.api import tasks
+from glmserve.api.decoding import decode
+from glmserve.api.model_cache import ModelCache
+from glmserve.api.openapi import documented
+from glmserve.api.payload import Payload, received
+from glmserve.api.pool import Pool
+from glmserve.core.options import Options
+from glmserve.schemas.data import Dataset, DatasetPage, DatasetRequest
+from glmserve.schemas.fit import FitRequest, Model, ModelPage
+from glmserve.schemas.predict import Predictions, PredictRequest
+from glmserve.schemas.service import Health
+from glmserve.store.database import Database
+from glmserve.tables.files import looks_like_json
+from glmserve.tables.writing import to_json
+from glmserve.workflows import predict
+from glmserve.workflows.context import Context
+
+router = APIRouter()
+
+VERSION = version("glmserve")
+# A prediction this small takes less time than the hop to a worker would.
+_MOST_INLINE_BYTES, _MOST_INLINE_VALUES = 2**14, 20_000
+
+
+@dataclass(frozen=True)
+class Service:
+    store: Database
+    pool: Pool
+    models: ModelCache
+    context: Context
+
+
+class Paging(Options):
+    limit: int = Field(100, ge=1, le=1000)
+    """How many items to return, newest first."""
+    cursor: str | None = Field(None, pattern=r"^[0-9]{1,18}$")
+    """The `next_cursor` of the page before."""
+
+    @property
+    def window(self) -> tuple[int, int | None]:
+        return self.limit, None if self.cursor is None else int(self.cursor)
+
+
+def _service(request: Request) -> Service:
+    service: Service = request.state.service
+    return service
+
+
+def _payload(request: Request) -> AbstractAsyncContextManager[Payload]:
+    service = _service(request)
+    return received(request, service.store.scratch, service.context.limits)
+
+
+async def _in_worker(request: Request, task: Callable[[Payload, Context], tasks.Reply]) -> Response:
+    async with _payload(request) as payload:
+        return Response(*await _service(request).pool.run(task, payload))
+
+
+@router.post("/predict", **documented("predict", Predictions, body=PredictRequest, files=tasks.FILE_TYPES))
+async def score_rows(request: Request) -> Response:
+    """Score rows with a stored model. `Accept` may ask for CSV, Arrow or Parquet."""
+    service = _service(request)
+    async with _payload(request) as payload:
+        return Response(*(await _at_once(payload, service) or await service.pool.run(tasks.score_rows, payload)))
+
+
+async def _at_once(payload: Payload, service: Service) -> tasks.Reply | None:
+    body = payload.body
+    if not (isinstance(body, bytes) and len(body) <= _MOST_INLINE_BYTES and looks_like_json(memoryview(body))):
+        return None
+    asked, sent = decode(payload, PredictRequest, service.context.limits)
+    model = await service.models.small_model(asked.model_id)
+    if (
+        sent is None
+        or model is None
+        or sent.n_rows * len(model.fits) * len(model.terms.functions) > _MOST_INLINE_VALUES
+    ):
+        return None
+    with np.errstate(all="ignore"):
+        predictions = predict.predict(asked, service.context.table(asked, sent), model, service.context)
+        return tasks.as_accepted(predictions, payload.accept)
+
+
+@router.get("/health", **documented("health", Health))
+async def health() -> Response:
+    """Answers once a fit would run at full speed."""
+    return Response(to_json(Health(status="ok", version=VERSION)), media_type=tasks.JSON)
+
+
+@router.post("/fit", **documented("fit", Model, status=201, body=FitRequest))
+async def fit_model(request: Request) -> Response:
+    """Fit a model and store it."""
+    return await _in_worker(request, tasks.fit_model)
+
+
+@router.post("/datasets", **documented("upload_dataset", Dataset, status=201, body=DatasetRequest))
+async def upload_dataset(request: Request) -> Response:
+    """Upload a table once, to fit it many times."""
+    return await _in_worker(request, tasks.upload_dataset)
+
+
+@router.get("/datasets", **documented("list_datasets", DatasetPage))
+def list_datasets(request: Request, paging: Annotated[Paging, Query()]) -> DatasetPage:
+    """List the uploaded datasets. Data that was sent with a fit is not listed."""
+    items, cursor = _service(request).store.list_datasets(*paging.window)
+    return DatasetPage(items=items, next_cursor=cursor)
+
+
+@router.get("/datasets/{dataset_id}", **documented("get_dataset", Dataset))
+def get_dataset(request: Request, dataset_id: str) -> Dataset:
+    """Describe a dataset."""
+    return _service(request).store.dataset(dataset_id)
+
+
+@router.delete("/datasets/{dataset_id}", **documented("delete_dataset", None, status=204))
+def delete_dataset(request: Request, dataset_id: str) -> None:
+    """Delete a dataset that no model uses."""
+    _service(request).store.delete_dataset(dataset_id)
+
+
+@router.get("/models", **documented("list_models", ModelPage))
+def list_models(request: Request, paging: Annotated[Paging, Query()]) -> ModelPage:
+    """List the stored models."""
+    items, cursor = _service(request).store.list_models(*paging.window)
+    return ModelPage(items=items, next_cursor=cursor)
+
+
+@router.get("/models/{model_id}", **documented("get_model", Model))
+def get_model(request: Request, model_id: str) -> Response:
+    """Read a model: the body that `/fit` returned."""
+    return Response(_service(request).store.model_reply(model_id), media_type=tasks.JSON)
+
+
+@router.delete("/models/{model_id}", **documented("delete_model", None, status=204))
+async def delete_model(request: Request, model_id: str) -> None:
+    """Delete a model, and any data that was sent with it and has no other model."""
+    service = _service(request)
+    await asyncio.to_thread(service.store.delete_model, model_id)
+    service.models.forget(model_id)

@@ -1,0 +1,71 @@
+"""What each route with a body does, from payload to reply bytes. These run in worker processes."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import orjson
+
+from glmserve.api.decoding import decode
+from glmserve.api.payload import Payload
+from glmserve.schemas.data import DatasetRequest
+from glmserve.schemas.fit import FitRequest
+from glmserve.schemas.predict import Predictions, PredictRequest
+from glmserve.tables.writing import FileFormat, to_file, to_json
+from glmserve.workflows import datasets, fit, predict
+from glmserve.workflows.context import Context
+
+JSON = "application/json"
+FILE_TYPES: dict[str, FileFormat] = {
+    "text/csv": "csv",
+    "application/vnd.apache.arrow.file": "arrow_file",
+    "application/vnd.apache.arrow.stream": "arrow_stream",
+    "application/vnd.apache.parquet": "parquet",
+}
+WARNINGS_HEADER = "Glmserve-Warnings"
+
+
+class Reply(NamedTuple):
+    content: bytes
+    status_code: int = 200
+    headers: Mapping[str, str] | None = None
+    media_type: str = JSON
+
+
+def upload_dataset(payload: Payload, context: Context) -> Reply:
+    dataset = datasets.upload(*decode(payload, DatasetRequest, context.limits), context)
+    return Reply(to_json(dataset), 201, {"Location": f"/datasets/{dataset['dataset_id']}"})
+
+
+def fit_model(payload: Payload, context: Context) -> Reply:
+    fitted = fit.fit(*decode(payload, FitRequest, context.limits), context)
+    return Reply(fitted.reply, 201, {"Location": f"/models/{fitted.model_id}"})
+
+
+def score_rows(payload: Payload, context: Context) -> Reply:
+    request, sent = decode(payload, PredictRequest, context.limits)
+    model = context.model(request.model_id)
+    return as_accepted(predict.predict(request, context.table(request, sent), model, context), payload.accept)
+
+
+def as_accepted(predictions: Predictions, accept: str) -> Reply:
+    media_type = _preferred(accept)
+    if media_type == JSON:
+        return Reply(to_json(predictions))
+    warnings = predictions["warnings"]
+    file = to_file(predict.as_columns(predictions), FILE_TYPES[media_type], {"warnings": orjson.dumps(warnings)})
+    # Only codes and counts go in the header, so that users' text stays out of it.
+    counts = ", ".join(f"{item['code']};count={item.get('count', 1)}" for item in warnings[:50])
+    return Reply(file.to_pybytes(), 200, {WARNINGS_HEADER: counts} if counts else None, media_type)
+
+
+def _preferred(accept: str) -> str:
+    best, best_quality = JSON, 0.0
+    for offer in (
+        accept.lower().replace(" ", "").replace("application/x-parquet", "application/vnd.apache.parquet").split(",")
+    ):
+        media_type, _, weight = offer.partition(";")
+        weight = weight.partition("q=")[2][:5]
+        quality = float(weight) if weight.isascii() and weight.replace(".", "", 1).isdigit() else 1.0
+        if quality > best_quality and (media_type == JSON or media_type in FILE_TYPES):
+            best, best_quality = media_type, quality
+    return best

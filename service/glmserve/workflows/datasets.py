@@ -1,0 +1,77 @@
+"""Keeping a table."""
+
+import os
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import pyarrow as pa
+
+from glmserve.core.columns import Column
+from glmserve.core.errors import RefusalError, notice, quote
+from glmserve.schemas.data import ColumnInfo, Dataset, DatasetRequest
+from glmserve.store.interface import NewDataset, new_id, now
+from glmserve.tables.columnar import write_dataset
+from glmserve.tables.table import Table
+from glmserve.workflows.context import Context
+
+# Up to this many cells the rows are kept in the database itself, which saves two syncs to disk.
+_MOST_CELLS_INLINE = 50_000
+
+
+def upload(request: DatasetRequest, sent: Table | None, context: Context) -> Dataset:
+    if sent is None:
+        raise RefusalError("invalid_request", "Send `data`: in a JSON body, as a multipart file, or as the raw body.")
+    frame = sent.typed(sent.raw, request).frame(request, context.limits)
+    if not (frame.n_rows and frame.columns):
+        raise RefusalError("invalid_data", "The data has no rows.")
+    notices = [
+        notice(
+            "doubtful_column",
+            f"{quote(name)} was read as text: {quote(c.doubt.value)} {c.doubt.reason}",
+            columns=[name],
+        )
+        for name, c in frame.columns.items()
+        if c.doubt is not None
+    ]
+    table = replace(sent.typed([], request), raw=frame.columns, n_rows=frame.n_rows, notices=sent.notices + notices)
+    with saving(table, context, listed=True) as saved:
+        context.store.add(saved.result(), None)
+    return saved.result().about
+
+
+@contextmanager
+def saving(table: Table, context: Context, *, listed: bool) -> Iterator[Future[NewDataset]]:
+    """Write a typed table while the body runs. If the body fails, the file is removed."""
+    columns = [ColumnInfo(name=name, type=c.type) for name, c in table.raw.items() if isinstance(c, Column)]
+    about = Dataset(
+        dataset_id=new_id("data"), created_at=now(), n_rows=table.n_rows, columns=columns, warnings=table.notices
+    )
+    if table.n_rows * len(columns) <= _MOST_CELLS_INLINE:
+        sink, done = pa.BufferOutputStream(), Future[NewDataset]()
+        write_dataset(table, sink)
+        done.set_result(NewDataset(about, sink.getvalue().to_pybytes(), listed))
+        yield done
+        return
+    path = context.store.dataset_path(about["dataset_id"])
+    try:
+        with ThreadPoolExecutor(1) as writer:
+            yield writer.submit(lambda: NewDataset(about, _written(table, path), listed))
+    except BaseException:
+        path.unlink(missing_ok=True)
+        raise
+
+
+def _written(table: Table, path: Path) -> Path:
+    with pa.OSFile(str(path), "wb") as file:
+        write_dataset(table, file)
+        os.fsync(file.fileno())
+    if os.name == "posix":  # the file's name is durable only once its folder is synced
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+    return path

@@ -1,0 +1,105 @@
+"""Fitting a model and storing it."""
+
+from contextlib import nullcontext
+from typing import NamedTuple
+
+from glmserve.core.bases.factors import Categorical
+from glmserve.core.columns import Column
+from glmserve.core.design.design import Design, memory_needed
+from glmserve.core.design.terms import Terms, learn_terms
+from glmserve.core.errors import quote
+from glmserve.core.inference.estimation import Estimate, estimate, solve
+from glmserve.schemas.fit import FitRequest, FitSpec, Model, ModelSummary, TargetFit, TermInfo
+from glmserve.schemas.stored import StoredModel
+from glmserve.store.interface import NewModel, new_id, now
+from glmserve.tables.table import Table
+from glmserve.tables.writing import to_json
+from glmserve.workflows.context import Context
+from glmserve.workflows.datasets import saving
+from glmserve.workflows.training import Training, prepare
+
+
+class Fitted(NamedTuple):
+    model_id: str
+    reply: bytes
+
+
+def fit(request: FitRequest, sent: Table | None, context: Context) -> Fitted:
+    training = prepare(request.spec, context.table(request, sent), context.limits)
+    with nullcontext() if sent is None else saving(training.table, context, listed=False) as saved:
+        terms = learn(training, context)
+        design, spec = Design.of(terms.layout, training.frame), training.spec
+        solutions = solve(terms, design, training.targets, spec.method)
+        estimates = {
+            target.name: estimate(terms, design, target, solution, spec.method, spec.level, training.frame.origin)
+            for target, solution in zip(training.targets, solutions, strict=True)
+        }
+        dataset = None if saved is None else saved.result()
+        dataset_id = request.dataset_id or "" if dataset is None else dataset.about["dataset_id"]
+        model = _stored(training, terms, estimates, dataset_id)
+        reply = _reply(request.spec, training, model, estimates)
+        about = ModelSummary(
+            model_id=model.model_id,
+            dataset_id=dataset_id,
+            created_at=reply["created_at"],
+            target=list(estimates),
+            family=spec.family,
+        )
+        body = to_json(reply)
+        context.store.add(dataset, NewModel(about, body, model.to_bytes()))
+    return Fitted(model.model_id, body)
+
+
+def learn(training: Training, context: Context) -> Terms:
+    frame = training.frame
+
+    def admit(n_functions: int, widest: str) -> None:
+        size = memory_needed(frame.n_rows, n_functions, len(training.targets))
+        context.reserve(size, f"With the term {quote(widest)} the design has {n_functions:,} columns, and")
+
+    return learn_terms(training.plans, frame, training.frequency, training.spec.intercept, admit)
+
+
+def _stored(training: Training, terms: Terms, estimates: dict[str, Estimate], dataset_id: str) -> StoredModel:
+    for name, result in estimates.items():
+        result.statistics["n_dropped"] = training.n_dropped[name]
+    spec, first = training.spec, next(iter(estimates.values())).fit
+    events = {result.fit.labels and result.fit.labels[1] for result in estimates.values()}
+    positive = events.pop() if len(events) == 1 else spec.positive
+    numeric = [name for basis in terms.bases if not isinstance(basis, Categorical) for name in basis.inputs]
+    return StoredModel.model_construct(
+        model_id=new_id("model"),
+        dataset_id=dataset_id,
+        spec=spec.model_copy(update={"link": first.link, "positive": positive}),
+        columns={name: c.type for name, c in training.frame.columns.items() if isinstance(c, Column)},
+        ranges={name: training.frame[name].extent[:2] for name in numeric},
+        terms=terms,
+        fits={name: result.fit for name, result in estimates.items()},
+        statistics={name: result.statistics for name, result in estimates.items()},
+    )
+
+
+def _reply(asked: FitSpec, training: Training, model: StoredModel, estimates: dict[str, Estimate]) -> Model:
+    terms, shown = model.terms, model.spec
+    if asked.formula is not None:
+        shown = asked.model_copy(update={"link": shown.link, "positive": shown.positive})
+    notices = training.notices.copy()
+    for result in estimates.values():
+        notices += [item for item in result.notices if item not in notices]
+    return Model(
+        model_id=model.model_id,
+        dataset_id=model.dataset_id,
+        created_at=now(),
+        spec=shown,
+        terms=[
+            TermInfo(
+                name=term.name,
+                functions=[function.name for function in terms.functions[terms.layout.functions[term.name]]],
+                learned=terms.learned(term),
+            )
+            for term in terms.terms
+            if term.components
+        ],
+        fits={name: TargetFit(coefficients=e.coefficients, statistics=e.statistics) for name, e in estimates.items()},
+        warnings=notices,
+    )

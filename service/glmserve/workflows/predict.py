@@ -1,0 +1,155 @@
+"""Scoring rows with a stored model."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from glmserve.core.arrays import Array, Floats, product
+from glmserve.core.columns import Column
+from glmserve.core.design.terms import Terms
+from glmserve.core.errors import Notice, RefusalError, counted, notice, quote
+from glmserve.core.expressions.evaluation import columns_in
+from glmserve.core.expressions.syntax import parse
+from glmserve.core.families.gaussian import is_least_squares
+from glmserve.core.frame import Frame, columns_behind
+from glmserve.core.inference.prediction import Prediction
+from glmserve.core.limits import Limits
+from glmserve.schemas.data import Reading
+from glmserve.schemas.predict import Predictions, PredictRequest, TargetPredictions
+from glmserve.schemas.stored import StoredModel
+from glmserve.tables.table import Table
+from glmserve.workflows.context import Context
+from glmserve.workflows.scoring import design_rows, extrapolation, model_frame, reading_for
+from glmserve.workflows.targets import amounts, offset_of
+
+# Each number in a reply is held as a float, and again as text.
+_BYTES_PER_RESULT = 40
+
+
+def predict(request: PredictRequest, table: Table, model: StoredModel, context: Context) -> Predictions:
+    spec, terms, limits = model.spec, model.terms, context.limits
+    _refuse_what_cannot_apply(request, model)
+    width = 4 + len(request.include) + len(request.keep) + len(terms.terms) * ("contributions" in request.include)
+    width += terms.layout.n_functions * ("basis" in request.include)
+    context.reserve(_BYTES_PER_RESULT * table.n_rows * width * len(model.fits), f"A reply for {table.n_rows:,} rows")
+
+    wants_spread = request.interval == "prediction" or "variance" in request.include
+    precisions = {role: getattr(spec, role) for role in ("weights", "trials") if wants_spread}
+    precisions = {role: v for role, v in precisions.items() if v is not None and _is_given(v, model, table, limits)}
+    variables = [*terms.variables, *spec.offsets, *precisions.values()]
+    reading = reading_for(model, request, table, limits)
+    names = columns_behind(variables, model.columns, limits) + table.columns_for([], reading, limits)
+    frame = model_frame(model, table.typed(names, reading).frame(reading, limits), variables)
+
+    rows = design_rows(terms, frame, spec.offsets, request.unseen)
+    offset, precision = offset_of(frame, spec), product(*(amounts(frame, v, role) for role, v in precisions.items()))
+    notices = table.notices + rows.notices + extrapolation(model, frame, rows.unusable)
+    results = {}
+    for name, fit in model.fits.items():
+        prediction = Prediction.of(fit, rows.design, offset, rows.unusable)
+        results[name] = _results(request, prediction, terms, precision, offset)
+        notices += _notices(name, request, prediction, frame)
+    if "basis" in request.include:
+        matrix = rows.design.unconditioned().dense()
+        matrix[:, rows.unusable] = np.nan
+        for result in results.values():
+            result["basis"] = {function.name: row for function, row in zip(terms.functions, matrix, strict=True)}
+
+    reply = Predictions(model_id=model.model_id, predictions=results, warnings=notices)
+    if request.keep:
+        kept = table.typed(request.keep, Reading.model_construct(types=reading.types, letter_case="keep")).raw
+        reply["keep"] = {name: c if frame.origin is None else c.take(frame.origin) for name, c in kept.items()}  # type: ignore[misc, union-attr]
+    if frame.origin is not None:
+        reply["row"] = frame.origin
+    return reply
+
+
+def as_columns(reply: Predictions) -> dict[str, Column | Array]:
+    """A reply as one flat table, with columns named like `claims.mean`."""
+
+    def flattened(results: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+        for name, value in results.items():
+            yield from flattened(value, f"{prefix}{name}.") if isinstance(value, dict) else [(prefix + name, value)]
+
+    columns: dict[str, Column | Array] = {"row": reply["row"]} if "row" in reply else {}
+    for name, column in (*reply.get("keep", {}).items(), *flattened(reply["predictions"], "")):
+        if columns.setdefault(name, column) is not column:
+            raise RefusalError(
+                "invalid_request", f"Two columns of the reply would be named {quote(name)}. Ask for JSON."
+            )
+    return columns
+
+
+def _refuse_what_cannot_apply(request: PredictRequest, model: StoredModel) -> None:
+    if request.interval == "none" and request.level != 0.95:
+        raise RefusalError("invalid_request", "`level` applies only with an `interval`: 'confidence' or 'prediction'.")
+    if request.interval == "prediction" and not is_least_squares(model.spec.method.family):
+        raise RefusalError("invalid_request", "Prediction intervals are for least squares. Ask for 'confidence'.")
+
+
+def _is_given(variable: str, model: StoredModel, table: Table, limits: Limits) -> bool:
+    names = [variable] if variable in model.columns else columns_in(parse(variable, limits), model.columns)
+    return all(name in table.raw for name in names)
+
+
+def _results(
+    request: PredictRequest, prediction: Prediction, terms: Terms, precision: Floats | None, offset: Floats | None
+) -> TargetPredictions:
+    fit, mean = prediction.fit, prediction.mean.value
+    result = TargetPredictions(mean=mean)
+    if request.interval == "confidence":
+        result["lower"], result["upper"] = prediction.confidence_interval(request.level)
+    elif request.interval == "prediction":
+        result["lower"], result["upper"] = prediction.prediction_interval(request.level, precision)
+    if fit.labels is not None:
+        result["label"] = _labels(fit.labels, mean)
+    if "std_error" in request.include:
+        result["std_error"] = prediction.std_error
+    if "link" in request.include:
+        result["link"] = prediction.eta
+    if "variance" in request.include:
+        result["variance"] = prediction.variance(precision)
+    if "natural_parameter" in request.include:
+        result["natural_parameter"] = fit.family.natural_parameter(prediction.mean)
+    if "contributions" in request.include:
+        result["contributions"] = prediction.contributions(terms)
+        if offset is not None:
+            result["contributions"]["(offset)" if "offset" in result["contributions"] else "offset"] = offset
+    return result
+
+
+def _labels(labels: tuple[Any, Any], mean: Floats) -> Column:
+    choice = np.where(np.isnan(mean), -1, mean >= 0.5)
+    if isinstance(labels[0], str):
+        return Column("text", choice, labels)
+    return Column("boolean" if isinstance(labels[0], bool) else "number", np.array([*labels, np.nan], float)[choice])
+
+
+def _notices(name: str, request: PredictRequest, prediction: Prediction, frame: Frame) -> list[Notice]:
+    causes = {
+        "not_estimable": (prediction.not_estimable, "it depends on a weight that the training rows could not fix"),
+        "out_of_range": (prediction.out_of_range, "its mean overflows or falls outside the family's range"),
+    }
+    notices = [
+        notice(
+            code,
+            f"{counted(rows.sum(), 'row')} got no {quote(name)}: {why}.",
+            columns=[name],
+            rows=frame.row_numbers(rows),
+        )
+        for code, (rows, why) in causes.items()
+        if rows.any()
+    ]
+    if prediction.fit.directions.size and (limits := np.isinf(prediction.eta)).any():
+        message = (
+            f"{quote(name)} is a limit in {counted(limits.sum(), 'row')}, with no standard error: a weight is infinite."
+        )
+        notices.append(notice("separation", message, columns=[name], rows=frame.row_numbers(limits)))
+    if prediction.fit.dispersion is None and (
+        request.interval != "none" or {"std_error", "variance"} & {*request.include}
+    ):
+        notices.append(
+            notice("exact_fit", f"{quote(name)} had no rows left to estimate its errors from.", columns=[name])
+        )
+    return notices

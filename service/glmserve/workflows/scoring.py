@@ -1,0 +1,96 @@
+"""New rows as a stored model's design, with the rows that it cannot score and the reasons."""
+
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from glmserve.core.arrays import Array, Bools
+from glmserve.core.bases.factors import UNSEEN, Factor
+from glmserve.core.design.design import Design
+from glmserve.core.design.terms import Terms
+from glmserve.core.errors import Notice, RefusalError, counted, listing, notice, quote, suggestion
+from glmserve.core.frame import Frame, columns_behind
+from glmserve.core.limits import Limits
+from glmserve.schemas.data import Reading
+from glmserve.schemas.stored import StoredModel
+from glmserve.tables.table import Table
+
+Unseen = Literal["error", "null", "reference"]
+
+
+class Rows(NamedTuple):
+    design: Design
+    unusable: Bools
+    notices: list[Notice]
+
+
+def reading_for(model: StoredModel, request: Reading, table: Table, limits: Limits) -> Reading:
+    """New rows are read with the model's types, and with its conventions unless the request names its own."""
+    for name, kind in request.types.items():
+        if model.columns.get(name, kind) != kind:
+            raise RefusalError(
+                "invalid_request", f"`types` cannot change {quote(name)}: the model has it as {model.columns[name]}."
+            )
+    return Reading.model_construct(
+        where=request.where,
+        types={name: kind for name, kind in model.columns.items() if name in table.raw} | request.types,
+        decimal=request.decimal or model.spec.decimal,
+        date_order=request.date_order or model.spec.date_order,
+        letter_case=request.letter_case or model.spec.letter_case or "keep",
+    )
+
+
+def model_frame(model: StoredModel, frame: Frame, variables: list[str]) -> Frame:
+    """Just the columns that the model knows, so that a new column cannot take the place of an expression."""
+    names = columns_behind(variables, model.columns, frame.limits)
+    return Frame({name: frame.columns[name] for name in names}, frame.n_rows, frame.limits, frame.origin)
+
+
+def design_rows(terms: Terms, frame: Frame, also_needed: list[str], unseen: Unseen) -> Rows:
+    needed = list(dict.fromkeys([*terms.variables, *also_needed]))
+    frame.refuse_infinite(needed)
+    unusable, notices = frame.missing(needed), []
+    if incomplete := frame.incomplete(needed):
+        message = f"{counted(unusable.sum(), 'row')} with a missing value in {listing(incomplete)} got no prediction."
+        notices.append(notice("missing_inputs", message, columns=incomplete, rows=frame.row_numbers(unusable)))
+    inputs: list[list[Array]] = [basis.read(frame) for basis in terms.bases]
+    missing = unusable.copy()
+    for basis, columns in zip(terms.bases, inputs, strict=True):
+        if isinstance(basis, Factor) and frame.n_rows and columns[0].min() == UNSEEN:
+            unknown = columns[0] == UNSEEN
+            columns[0] = np.where(unknown, basis.reference, columns[0])
+            if (unknown := unknown & ~missing).any():
+                notices.append(_unseen(basis, frame, unknown, unseen))
+                unusable |= unknown & (unseen == "null")
+    return Rows(Design(terms.layout, inputs, frame.n_rows), unusable, notices)
+
+
+def _unseen(basis: Factor, frame: Frame, rows: Bools, unseen: Unseen) -> Notice:
+    name, numbers = basis.inputs[0], frame.row_numbers(rows)
+    label = frame[name].label(frame[name].values[rows.argmax()].item())
+    found = f"{quote(name)} is {quote(label)} in row {numbers[0]}, a level that the training rows did not hold."
+    if unseen == "error":
+        remedy = "To score the other rows, set `unseen` to 'null' or 'reference'."
+        raise RefusalError("unseen_level", f"{found} {suggestion(label, basis.levels)} {remedy}")
+    outcome = "got no prediction" if unseen == "null" else f"scored as {quote(basis.levels[basis.reference])}"
+    return notice(
+        "unseen_level", f"{found} {counted(len(numbers), 'such row')} {outcome}.", columns=[name], rows=numbers
+    )
+
+
+def extrapolation(model: StoredModel, frame: Frame, unusable: Bools) -> list[Notice]:
+    outside, names = np.zeros(frame.n_rows, bool), []
+    for name, (low, high) in model.ranges.items():
+        column = frame[name]
+        if column.extent.low < low or column.extent.high > high:
+            beyond = ((column.numbers < low) | (column.numbers > high)) & ~unusable
+            outside |= beyond
+            names += [name] * bool(beyond.any())
+    if not names:
+        return []
+    column, (low, high) = frame[names[0]], model.ranges[names[0]]
+    message = (
+        f"{counted(outside.sum(), 'row')} outside the training range of {listing(names)}, where the data says nothing. "
+        f"{quote(names[0])} ran from {column.label(low)} to {column.label(high)}."
+    )
+    return [notice("extrapolation", message, columns=names, rows=frame.row_numbers(outside))]

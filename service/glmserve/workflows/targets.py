@@ -1,0 +1,114 @@
+"""A frame's target and role columns as responses, checked against what the family and each role allow."""
+
+import numpy as np
+
+from glmserve.core.arrays import Floats, product
+from glmserve.core.bases.factors import Level, find_level
+from glmserve.core.columns import Column
+from glmserve.core.errors import RefusalError, listing, quote
+from glmserve.core.families.response import Response
+from glmserve.core.frame import Frame
+from glmserve.core.inference.estimation import Target
+from glmserve.schemas.fit import FitSpec
+
+Labels = tuple[Level, Level]
+
+
+def amounts(frame: Frame, variable: str | None, role: str) -> Floats | None:
+    """The values of `weights`, `frequency` or `trials`."""
+    if variable is None:
+        return None
+    values = frame.numbers(variable)
+    if frame[variable].extent.low < 0:
+        frame.refuse_rows(variable, values < 0, f"is negative, and `{role}` cannot be.")
+    if role == "frequency":
+        frame.refuse_rows(variable, values % 1 > 0, "is not a whole number of repeats. For fractions use `weights`.")
+    return values
+
+
+def offset_of(frame: Frame, spec: FitSpec) -> Floats | None:
+    offset = None if spec.offset is None else frame.numbers(spec.offset)
+    if spec.exposure is None:
+        return offset
+    exposure = frame.numbers(spec.exposure)
+    if frame[spec.exposure].extent.low <= 0:
+        remedy = f"Correct it, or leave such rows out with `where`: {quote(spec.exposure + ' > 0')}."
+        frame.refuse_rows(spec.exposure, exposure <= 0, f"is not above 0, as an `exposure` must be. {remedy}")
+    return np.log(exposure) if offset is None else offset + np.log(exposure)
+
+
+def read_targets(frame: Frame, spec: FitSpec, known_labels: dict[str, Labels | None] | None = None) -> list[Target]:
+    """Only targets may have gaps. `known_labels` are a fitted model's, for reading further rows."""
+    prior, frequency = amounts(frame, spec.weights, "weights"), amounts(frame, spec.frequency, "frequency")
+    trials, offset, family = amounts(frame, spec.trials, "trials"), offset_of(frame, spec), spec.method.family
+    targets = []
+    for name in spec.target or ():
+        column = frame[name]
+        labels = known_labels[name] if known_labels else _labels(frame, name, spec) if spec.is_binomial else None
+        y = frame.numbers(name) if labels is None else _events(frame, name, labels)
+        y = y if trials is None else y / trials
+        if family.outside_range(np.array(column.extent[:2]) if y is column.values else y).any():
+            hint = (
+                " If it holds two labels, name the event in `positive`." if spec.is_binomial and trials is None else ""
+            )
+            problem = f"is outside the range of the {spec.family} family: {family.target_range}.{hint}"
+            frame.refuse_rows(name, family.outside_range(y), problem)
+        counts = frequency
+        if column.extent.has_missing:
+            present = ~column.missing
+            if not present.any():
+                raise RefusalError(
+                    "invalid_data", f"The target {quote(name)} is missing in every row that could be used."
+                )
+            y, counts = np.where(present, y, y[present.argmax()]), product(frequency, present.astype(np.float64))
+        targets.append(Target(name, Response(y, prior, trials, counts, offset), labels))
+    return targets
+
+
+def _labels(frame: Frame, name: str, spec: FitSpec) -> Labels | None:
+    """The other label and the event, or None for counts and proportions."""
+    column = frame[name]
+    if spec.trials is not None:
+        if spec.positive not in (None, 1, "1"):
+            raise RefusalError(
+                "invalid_request", "`positive` does not apply with `trials`: the target counts successes."
+            )
+        return None
+    frame.refuse_doubt(name)
+    zero_or_one = column.type != "text" and not ((column.numbers != 0) & (column.numbers != 1) & ~column.missing).any()
+    if column.type != "text" and not zero_or_one and spec.positive is None:
+        return None
+    texts = [column.label(0.0), column.label(1.0)] if zero_or_one else list(column.factor[1])
+    if len(texts) > 2:
+        raise RefusalError(
+            "invalid_data",
+            f"A binomial target has two labels, but {quote(name)} has {len(texts):,}: {listing(texts)}. Use a "
+            f"condition as the target, such as {quote(f'{name} == {texts[-1]!r}')}.",
+        )
+    if len(texts) < 2:
+        raise RefusalError("separation", f"{quote(name)} has the same value in every row, so it has no finite fit.")
+    if spec.positive is not None and find_level(spec.positive, texts, "positive", name) == 0:
+        texts.reverse()
+    return _typed(texts[0], column), _typed(texts[1], column)
+
+
+def _typed(label: str, column: Column) -> Level:
+    if column.type == "boolean":
+        return label == "true"
+    if column.type == "number":
+        return int(label) if label.lstrip("-").isdigit() else float(label)
+    return label
+
+
+def _events(frame: Frame, name: str, labels: Labels) -> Floats:
+    column = frame[name]
+    if column.type in ("number", "boolean") and not isinstance(labels[0], str):
+        values, (other, event) = column.numbers, labels
+    else:
+        values, texts = column.factor
+        other, event = (texts.index(str(label)) if str(label) in texts else -2 for label in labels)
+    is_event = values == event
+    frame.refuse_rows(
+        name, ~(is_event | (values == other) | column.missing), f"is not one of its labels, {listing(labels)}."
+    )
+    return is_event.astype(np.float64)

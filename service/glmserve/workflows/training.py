@@ -1,0 +1,136 @@
+"""From a table and a spec to the rows that a fit uses."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from glmserve.core.arrays import Floats
+from glmserve.core.design.terms import Plan, plan_terms, variables_of
+from glmserve.core.errors import Notice, RefusalError, counted, listing, notice, quote
+from glmserve.core.formulas.formula import Formula, read_formula
+from glmserve.core.frame import Frame, columns_behind
+from glmserve.core.inference.estimation import Target
+from glmserve.core.limits import Limits
+from glmserve.schemas.fit import FitSpec
+from glmserve.tables.table import Table
+from glmserve.workflows.targets import Labels, amounts, read_targets
+
+
+@dataclass(frozen=True)
+class Training:
+    """`table` holds all rows of the columns used, and `frame` the rows used. `spec` has explicit targets and basis."""
+
+    spec: FitSpec
+    plans: list[Plan]
+    table: Table
+    frame: Frame
+    targets: list[Target]
+    n_dropped: dict[str, int]
+    notices: list[Notice]
+
+    @property
+    def frequency(self) -> Floats | None:
+        return None if self.spec.frequency is None else self.frame.numbers(self.spec.frequency)
+
+
+def prepare(
+    spec: FitSpec,
+    table: Table,
+    limits: Limits,
+    *,
+    also: list[str] | None = None,
+    labels: dict[str, Labels | None] | None = None,
+) -> Training:
+    """`also` names further variables to read, whose gaps drop no row. `labels` are those of a fitted model."""
+    if not (table.n_rows and table.raw):
+        raise RefusalError("invalid_data", "The data has no rows.")
+    formula = None if spec.basis is not None else _formula(spec, table, limits)
+    if formula is not None:
+        spec = _with_formula(spec, formula)
+    inputs = variables_of(plan_terms(spec.basis or [], limits)) if formula is None else formula.variables
+    table = table.typed(
+        table.columns_for([*(spec.target or ()), *inputs, *spec.roles, *(also or ())], spec, limits), spec
+    )
+    frame = table.frame(spec, limits)
+    if not frame.n_rows:
+        raise RefusalError("invalid_data", f"No row meets the condition {quote(spec.where)}.")
+    if formula is not None:
+        if spec.formula is None:
+            formula = _without_filters(formula, spec, frame)
+        spec = spec.model_copy(update={"basis": formula.basis(frame), "formula": None})
+    plans = plan_terms(spec.basis or [], limits)
+    frame, n_dropped, notices = _usable_rows(spec, frame, list(dict.fromkeys([*variables_of(plans), *spec.roles])))
+    for name, column in frame.columns.items():
+        if column.doubt is not None and column.doubt.of_spelling and column.doubt.value in column.levels:
+            message = f"In {quote(name)}, {quote(column.doubt.value)} {column.doubt.reason}"
+            notices.append(notice("similar_levels", message, columns=[name]))
+    return Training(spec, plans, table, frame, read_targets(frame, spec, labels), n_dropped, table.notices + notices)
+
+
+def _formula(spec: FitSpec, table: Table, limits: Limits) -> Formula:
+    if spec.formula is not None:
+        return read_formula(spec.formula, list(table.raw), spec.roles, spec.is_binomial, limits)
+    taken = set(columns_behind([*(spec.target or ()), *spec.roles], table.raw, limits))
+    return Formula.of_columns(spec.target or [], [name for name in table.raw if name not in taken], spec.intercept)
+
+
+def _with_formula(spec: FitSpec, formula: Formula) -> FitSpec:
+    for field in ("offset", "trials"):
+        if getattr(formula, field) is not None and getattr(spec, field) is not None:
+            raise RefusalError("invalid_request", f"The formula already gives the {field}, so leave `{field}` out.")
+    if len(set(formula.targets)) < len(formula.targets):
+        raise RefusalError("invalid_request", "The formula names a target twice.")
+    update = {"offset": formula.offset or spec.offset, "trials": formula.trials or spec.trials}
+    return spec.model_copy(
+        update={"target": formula.targets, "intercept": formula.intercept and spec.intercept, **update}
+    )
+
+
+def _without_filters(formula: Formula, spec: FitSpec, frame: Frame) -> Formula:
+    """A column that `where` holds to one value has had its role, and is no input."""
+    filters = columns_behind(filter(None, [spec.where]), frame.columns, frame.limits)
+    fixed = {name for name in filters if not frame[name].extent.low < frame[name].extent.high}
+    return Formula.of_columns(
+        formula.targets, [name for name in formula.variables if name not in fixed], formula.intercept
+    )
+
+
+def _usable_rows(spec: FitSpec, frame: Frame, needed: list[str]) -> tuple[Frame, dict[str, int], list[Notice]]:
+    targets = spec.target or []
+    deleted = np.zeros(frame.n_rows, bool)
+    for role in ("weights", "frequency", "trials"):
+        if (values := amounts(frame, getattr(spec, role), role)) is not None:
+            for name in targets if role == "trials" else ():
+                frame.refuse_rows(
+                    name, ~deleted & (values == 0) & (frame.numbers(name) > 0), "is more than its 0 `trials`."
+                )
+            deleted |= values == 0
+    if deleted.all():
+        raise RefusalError("invalid_data", "Every row has a weight, frequency or number of trials of 0.")
+    if deleted.any():
+        frame = frame.take(np.flatnonzero(~deleted))
+
+    n_dropped, notices = dict.fromkeys(targets, 0), []
+    if incomplete := frame.incomplete(dict.fromkeys([*targets, *needed])):
+        for name in incomplete if spec.missing == "error" else ():
+            frame.refuse_rows(
+                name, frame[name].missing, "`missing: error` refuses. Fill it in, or use `missing: drop`."
+            )
+        unusable = frame.missing(needed)
+        lost = np.array([unusable | frame[name].missing for name in targets])
+        counts = (
+            np.ones(frame.n_rows) if spec.frequency is None else np.nan_to_num(frame.numbers(spec.frequency), nan=1)
+        )
+        n_dropped = {name: round(counts[rows].sum()) for name, rows in zip(targets, lost, strict=True)}
+        if lost.all():
+            emptiest = max(incomplete, key=lambda name: frame[name].missing.sum())
+            gaps = counted(frame[emptiest].missing.sum(), "row")
+            raise RefusalError("invalid_data", f"Every row lacks some value. {quote(emptiest)} is missing in {gaps}.")
+        rows = frame.row_numbers(lost.any(axis=0))
+        message = (
+            f"{counted(len(rows), 'row')} of {frame.n_rows:,} left out for a missing value in {listing(incomplete)}."
+        )
+        notices.append(notice("rows_dropped", message, columns=incomplete, rows=rows))
+        frame = frame.take(np.flatnonzero(~lost.all(axis=0)))
+    frame.refuse_infinite([*targets, *needed])
+    return frame, n_dropped, notices

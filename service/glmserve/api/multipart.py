@@ -1,6 +1,5 @@
-"""A multipart body as its parts, without copying the file."""
+"""A multipart body as its parts."""
 
-import mmap
 from typing import Any, NamedTuple
 
 from python_multipart.exceptions import FormParserError
@@ -17,9 +16,10 @@ class Part(NamedTuple):
     content: memoryview
 
 
-def split_parts(body: bytes | mmap.mmap, boundary: bytes) -> list[Part]:
+def split_parts(body: bytes, boundary: bytes) -> list[Part]:
     parts: list[Part] = []
-    header, headers, pieces = [b"", b""], {}, []
+    pieces: list[memoryview] = []
+    header, headers = [b"", b""], {}
     ended = False
 
     def on_header_end() -> None:
@@ -51,7 +51,7 @@ def split_parts(body: bytes | mmap.mmap, boundary: bytes) -> list[Part]:
         "on_end": on_end,
     }
     try:
-        MultipartParser(boundary, callbacks).write(body)  # type: ignore[arg-type]
+        MultipartParser(boundary, callbacks).write(body)
     except FormParserError as error:
         raise RefusalError("invalid_request", f"The multipart body is malformed: {error}") from None
     if not ended:

@@ -23,7 +23,7 @@ _WORKER_ENVIRONMENT = {
     # Reuse freed memory: touching fresh pages can cost more than the arithmetic done in them.
     "MALLOC_ARENA_MAX": "1",
     "MALLOC_MMAP_THRESHOLD_": str(2**25),
-    "MALLOC_TRIM_THRESHOLD_": str(2**29),
+    "MALLOC_TRIM_THRESHOLD_": str(2**28),
     "ARROW_DEFAULT_MEMORY_POOL": "system",
 }
 

@@ -52,7 +52,8 @@ def work(connection: Connection, limits: Limits) -> None:
         while True:
             if not connection.poll(_IDLE_SECONDS):
                 _return_memory()
-            connection.send(_outcome(*connection.recv(), context))
+            task, payload = connection.recv()
+            connection.send(_outcome(task, payload, context))
 
 
 def _outcome(task: Callable[[Any, Context], Any], payload: Any, context: Context) -> tuple[str, Any]:

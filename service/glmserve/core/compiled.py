@@ -5,7 +5,10 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+from llvmlite import ir
 from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -32,3 +35,26 @@ def kernel(arguments: str, *, reorder: bool = False) -> Callable[[Function], Fun
     flags = {"contract", "reassoc", "nsz"} if reorder else {"contract"}
     compile_for = numba.njit(signature, nogil=True, cache=True, fastmath=flags, error_model="numpy")
     return cast(Callable[[Function], Function], compile_for)
+
+
+def _add_four(context: Any, out: Any, at: Any, factor: Any, source: Any, start: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        four = ir.VectorType(ir.DoubleType(), 4)
+
+        def pointer(position: int) -> Any:
+            array = cgutils.create_struct_proxy(signature.args[position])(context, builder, arguments[position])
+            return builder.bitcast(builder.gep(array.data, [arguments[position + 1]]), four.as_pointer())
+
+        factors = four(ir.Undefined)
+        for lane in range(4):
+            factors = builder.insert_element(factors, arguments[2], ir.IntType(32)(lane))
+        target, flags = pointer(0), ["contract"]
+        addend = builder.fmul(factors, builder.load(pointer(3), align=8), flags=flags)
+        builder.store(builder.fadd(builder.load(target, align=8), addend, flags=flags), target, align=8)
+
+    return types.void(out, types.intp, types.float64, source, types.intp), generate
+
+
+# add_four(out, at, factor, source, start) is out.flat[at : at + 4] += factor * source.flat[start : start + 4],
+# as one vector instruction. numba will not find this by itself where the positions come from data.
+add_four: Callable[[Any, Any, float, Any, Any], None] = intrinsic(_add_four)

@@ -2,7 +2,7 @@
 
 from array import array
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -21,7 +21,7 @@ class CodedText(NamedTuple):
     cells: pa.ChunkedArray
 
 
-Raw = Column | list[Any] | CodedText | pa.ChunkedArray
+Raw: TypeAlias = Column | list[Any] | CodedText | pa.ChunkedArray
 
 _SHORT = 1000
 

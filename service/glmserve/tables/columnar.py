@@ -40,7 +40,7 @@ def read_arrow(data: memoryview, limits: Limits) -> Table:
     try:
         buffer = pa.py_buffer(data)
         batches: Iterable[pa.RecordBatch]
-        if data[:6] == b"ARROW1":
+        if bytes(data[:6]) == b"ARROW1":
             reader = pa.ipc.open_file(buffer)
             batches = map(reader.get_batch, range(reader.num_record_batches))
         else:

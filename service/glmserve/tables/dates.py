@@ -83,7 +83,7 @@ def _numbers(fields: pa.StructArray, name: str, absent: int = 0) -> Floats:
 def _months(fields: pa.StructArray) -> Floats:
     names = pc.ascii_lower(fields.field("month")).dictionary_encode()
     numbers = [int(name) if name.isdigit() else _MONTHS.get(name, 0) for name in names.dictionary.to_pylist()]
-    return np.array(numbers, np.float64)[names.indices.to_numpy()]
+    return np.asarray(np.array(numbers, np.float64)[names.indices.to_numpy()])
 
 
 def _days(fields: pa.StructArray, day: Floats, month: Floats) -> Floats:

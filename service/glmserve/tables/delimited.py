@@ -11,7 +11,7 @@ from itertools import islice
 import pyarrow as pa
 import pyarrow.csv
 
-from glmserve.core.errors import RefusalError
+from glmserve.core.errors import Notice, RefusalError
 from glmserve.core.limits import Limits
 from glmserve.tables.conventions import Conventions
 from glmserve.tables.numbers import decimal_mark_in
@@ -25,7 +25,7 @@ csv.field_size_limit(2**30)
 
 
 def read_csv(data: memoryview, limits: Limits) -> Table:
-    data = data[3:] if data[:3] == codecs.BOM_UTF8 else data
+    data = data[3:] if bytes(data[:3]) == codecs.BOM_UTF8 else data
     stated = _STATED_SEPARATOR.match(data[:12])
     data = data[stated.end() :] if stated else data
     lines = list(islice(_lines(data), HEAD_ROWS))
@@ -36,7 +36,7 @@ def read_csv(data: memoryview, limits: Limits) -> Table:
     seen = decimal_mark_in([cell for _, row in head[header.position + 1 :] for cell in row])
     conventions = Conventions(seen_decimal=seen, semicolons=separator == ";")
 
-    columns, notices = None, []
+    columns, notices = None, list[Notice]()
     if len(data) >= _LEAST_FOR_ARROW and not any(f'{separator} "' in line for line in lines):
         skipped = sum(len(line.encode()) for line in islice(_lines(data), head[header.position][0]))
         columns = _read_regular(data[skipped:], separator, header, head)

@@ -39,7 +39,7 @@ def read_file(data: memoryview, encoding: str | None, limits: Limits) -> Table:
 
 
 def unzipped(data: memoryview, limits: Limits) -> memoryview:
-    if data[:2] != b"\x1f\x8b":
+    if bytes(data[:2]) != b"\x1f\x8b":
         return data
     what = "The gzip data unpacks to {} or more"
     plain = bytearray()

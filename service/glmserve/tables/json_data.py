@@ -1,19 +1,22 @@
 """Tables from JSON: an object of columns, an array of rows, or one row a line."""
 
 import codecs
-from collections.abc import Iterator, Mapping
+import contextlib
 from itertools import chain
-from operator import itemgetter
 from typing import Any
 
 import orjson
+import pyarrow as pa
 
 from glmserve.core.errors import RefusalError, counted, quote
 from glmserve.core.limits import Limits
+from glmserve.tables.column_types import Raw
 from glmserve.tables.table import Table, checked_names, is_row_labels
 
 # Parsed JSON takes several times the room of its text.
 _BYTES_PER_CHARACTER = 8
+_FEW_ROWS = 200
+_ARROW_TYPES = {str: pa.string(), bool: pa.bool_()}
 
 
 def parse_json(text: memoryview | bytes, limits: Limits) -> Any:
@@ -44,26 +47,15 @@ def parse_json(text: memoryview | bytes, limits: Limits) -> Any:
     )
 
 
-class _Rows(Mapping[str, list[Any]]):
-    """Row objects seen as columns, each gathered when it is asked for."""
-
-    def __init__(self, rows: list[dict[str, Any]], names: list[str]) -> None:
-        self.rows, self.names = rows, dict.fromkeys(names)
-
-    def __getitem__(self, name: str) -> list[Any]:
-        try:
-            return list(map(itemgetter(name), self.rows))
-        except KeyError:
-            return [row.get(name) for row in self.rows]
-
-    def __contains__(self, name: object) -> bool:
-        return name in self.names
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.names)
-
-    def __len__(self) -> int:
-        return len(self.names)
+def _columns_of(rows: list[dict[str, Any]], names: list[str]) -> dict[str, Raw]:
+    """Many rows are turned by Arrow in one pass, if each column keeps to the kind of value that it starts with."""
+    if len(rows) > _FEW_ROWS:
+        firsts = (next((row[name] for row in rows[:_FEW_ROWS] if row.get(name) is not None), 0) for name in names)
+        kinds = [_ARROW_TYPES.get(type(value), pa.float64()) for value in firsts]
+        with contextlib.suppress(pa.ArrowException, OverflowError):
+            arrays = pa.array(rows, pa.struct(zip(names, kinds, strict=True))).flatten()
+            return {name: pa.chunked_array([array]) for name, array in zip(names, arrays, strict=True)}
+    return {name: [row.get(name) for row in rows] for name in names}
 
 
 def from_json(data: Any, limits: Limits) -> Table:
@@ -79,7 +71,7 @@ def from_json(data: Any, limits: Limits) -> Table:
         limits.check(
             "max_decompressed_size", 8 * len(names) * len(data), "With every column in every row the data takes {}"
         )
-        return Table(_Rows(data, names), len(data))
+        return Table(_columns_of(data, names), len(data))
     if not isinstance(data, dict):
         raise RefusalError("invalid_request", "`data` is an object of columns, or an array of row objects.")
     if data and not any(isinstance(values, list | dict) for values in data.values()):

@@ -35,7 +35,8 @@ PATTERNS: dict[Mark, str] = {".": _pattern("."), ",": _pattern(",")}
 # A fraction that no thousands separator could explain.
 _TELLING = {
     mark: re.compile(
-        rf"^ *-?(?:[0-9]+[{mark}](?:[0-9]{{1,2}}|[0-9]{{4,}})|(?:0|[0-9]{{4,}}|[0-9]+[{other}][0-9]{{3}})[{mark}][0-9]+) *$",
+        rf"^ *-?(?:[0-9]+[{mark}](?:[0-9]{{1,2}}|[0-9]{{4,}})"
+        rf"|(?:0|[0-9]{{4,}}|[0-9]+[{other}][0-9]{{3}})[{mark}][0-9]+) *$",
         re.M,
     )
     for mark, other in (".,", ",.")

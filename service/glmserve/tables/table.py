@@ -1,4 +1,4 @@
-"""A table as it arrived. A column is typed only when it is asked for, so one that is not used costs and breaks nothing."""
+"""A table as it arrived. A column is typed only when it is asked for, so an unused one costs and breaks nothing."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace

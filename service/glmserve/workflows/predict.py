@@ -59,7 +59,7 @@ def predict(request: PredictRequest, table: Table, model: StoredModel, context: 
     reply = Predictions(model_id=model.model_id, predictions=results, warnings=notices)
     if request.keep:
         kept = table.typed(request.keep, Reading.model_construct(types=reading.types, letter_case="keep")).raw
-        reply["keep"] = {name: c if frame.origin is None else c.take(frame.origin) for name, c in kept.items()}  # type: ignore[misc, union-attr]
+        reply["keep"] = {name: c if frame.origin is None else c.take(frame.origin) for name, c in kept.items()}  # type: ignore[union-attr]
     if frame.origin is not None:
         reply["row"] = frame.origin
     return reply

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from glmserve.core.arrays import Floats, product
+from glmserve.core.arrays import Array, Floats, product
 from glmserve.core.bases.factors import Level, find_level
 from glmserve.core.columns import Column
 from glmserve.core.errors import RefusalError, listing, quote
@@ -102,6 +102,7 @@ def _typed(label: str, column: Column) -> Level:
 
 def _events(frame: Frame, name: str, labels: Labels) -> Floats:
     column = frame[name]
+    values: Array
     if column.type in ("number", "boolean") and not isinstance(labels[0], str):
         values, (other, event) = column.numbers, labels
     else:
@@ -111,4 +112,4 @@ def _events(frame: Frame, name: str, labels: Labels) -> Floats:
     frame.refuse_rows(
         name, ~(is_event | (values == other) | column.missing), f"is not one of its labels, {listing(labels)}."
     )
-    return is_event.astype(np.float64)
+    return np.asarray(is_event.astype(np.float64))

@@ -126,7 +126,7 @@ def _usable_rows(spec: FitSpec, frame: Frame, needed: list[str]) -> tuple[Frame,
             emptiest = max(incomplete, key=lambda name: frame[name].missing.sum())
             gaps = counted(frame[emptiest].missing.sum(), "row")
             raise RefusalError("invalid_data", f"Every row lacks some value. {quote(emptiest)} is missing in {gaps}.")
-        rows = frame.row_numbers(lost.any(axis=0))
+        rows = frame.row_numbers(np.flatnonzero(lost.any(axis=0)))
         message = (
             f"{counted(len(rows), 'row')} of {frame.n_rows:,} left out for a missing value in {listing(incomplete)}."
         )

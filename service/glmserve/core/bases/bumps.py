@@ -43,7 +43,7 @@ class Bumps(Basis):
             exponent -= np.square(u, out=u)
         if self.shape == "gaussian":
             return np.exp(exponent, out=exponent)
-        return (1 + 2 * np.maximum(exponent, -1e3)) * np.exp(exponent)
+        return np.asarray((1 + 2 * np.maximum(exponent, -1e3)) * np.exp(exponent))
 
     def learned(self) -> dict[str, Any]:
         scales = {"scales": self.scales} if set(self.scales) != {1.0} else {}

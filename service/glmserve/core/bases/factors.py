@@ -48,7 +48,8 @@ def find_level(level: Level, labels: Sequence[str], field: str, variable: str) -
             return index
     raise RefusalError(
         "invalid_request",
-        f"`{field}` is {quote(label)}, which {quote(variable)} never takes in the rows used. {suggestion(label, labels)}",
+        f"`{field}` is {quote(label)}, which {quote(variable)} never takes in the rows used. "
+        f"{suggestion(label, labels)}",
     )
 
 

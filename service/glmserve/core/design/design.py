@@ -146,8 +146,10 @@ class Design:
         """Roughly how many gradient passes a Gram matrix and its factorisation are worth."""
         layout = self.layout
         n_sparse = layout.values_per_row - layout.n_dense
-        per_row = layout.n_dense**2 / 60 + n_sparse * (n_sparse + layout.n_dense) / 5
-        return (per_row + layout.n_functions**3 / 30 / self.n_rows) / (12 + layout.values_per_row * 0.6)
+        nanoseconds = (
+            layout.n_dense**2 / 80 + n_sparse * min(n_sparse / 3, 2 + n_sparse / 30) + n_sparse * layout.n_dense / 3
+        )
+        return (nanoseconds + layout.n_functions**3 / 30 / self.n_rows) / (10 + layout.values_per_row * 0.6)
 
     def _form(self, form: Form) -> Form:
         return "raw" if self.raw else form

@@ -10,7 +10,7 @@ import numpy as np
 from numba.typed import List
 
 from glmserve.core.arrays import Floats, Ints
-from glmserve.core.compiled import COLUMN, MATRIX, kernel
+from glmserve.core.compiled import COLUMN, MATRIX, add_four, kernel
 
 _BLOCK = "list of f8[:], f8[:], f8[:], u4[:,:], list of f8[:,:]"
 _TILE = 256  # rows whose dense values stay in the first-level cache
@@ -78,9 +78,12 @@ def add_sums(columns: Any, shift: Floats, scale: Floats, starts: Ints, values: A
     for band in range(len(values)):
         start, run = starts[band], values[band]
         if run.shape[1] == 4:
+            # Runs that overlap in memory stall the processor, so each start gets a run of its own.
+            apart = np.zeros((len(out), 4))
             for i in range(len(v)):
-                s, a, b, c, d = start[i], run[i, 0] * v[i], run[i, 1] * v[i], run[i, 2] * v[i], run[i, 3] * v[i]
-                out[s], out[s + 1], out[s + 2], out[s + 3] = out[s] + a, out[s + 1] + b, out[s + 2] + c, out[s + 3] + d
+                add_four(apart, 4 * start[i], v[i], run, 4 * i)
+            for m in range(4):
+                out[m:] += apart[: len(out) - m, m]
             continue
         for i in range(len(v)):
             for m in range(run.shape[1]):
@@ -119,25 +122,20 @@ def _add_tile_gram(tile: Floats, n: int, out: Floats) -> None:
 @kernel("f8[:,:], f8[:], i8, u4[:,:], list of f8[:,:], out f8[:,:]")
 def _add_tile_bands(tile: Floats, root: Floats, first: int, starts: Ints, values: Any, out: Floats) -> None:
     """Bands against the dense columns, which `tile` holds times `root`, four columns at a time."""
-    for j in range(0, len(tile), 4):
-        a, b, c, d = (
-            tile[j][: len(root)] * root,
-            tile[j + 1][: len(root)] * root,
-            tile[j + 2][: len(root)] * root,
-            tile[j + 3][: len(root)] * root,
-        )
-        for band in range(len(starts)):
-            start, unit = starts[band, first:], band >= len(values)
-            run = tile if unit else values[band][first:]
-            for m in range(1 if unit else run.shape[1]):
-                for i in range(len(root)):
-                    s, v = start[i] + m, 1.0 if unit else run[i, m]
-                    out[s, j], out[s, j + 1], out[s, j + 2], out[s, j + 3] = (
-                        out[s, j] + v * a[i],
-                        out[s, j + 1] + v * b[i],
-                        out[s, j + 2] + v * c[i],
-                        out[s, j + 3] + v * d[i],
-                    )
+    n, stride, rows = len(root), len(tile), np.empty((len(root), 4))
+    for j in range(0, stride, 4):
+        for i in range(n):
+            for m in range(4):
+                rows[i, m] = tile[j + m, i] * root[i]
+        for band in range(len(values)):
+            start, run = starts[band, first:], values[band][first:]
+            for m in range(run.shape[1]):
+                for i in range(n):
+                    add_four(out, (start[i] + m) * stride + j, run[i, m], rows, 4 * i)
+        for band in range(len(values), len(starts)):
+            start = starts[band, first:]
+            for i in range(n):
+                add_four(out, start[i] * stride + j, 1.0, rows, 4 * i)
 
 
 @kernel(f"{_BLOCK}, f8[:], out f8[:,:]")
@@ -162,25 +160,37 @@ def add_dense_gram(
         out[j, :n_dense] += sides[j, :n_dense]
 
 
+@kernel("u4[:]")
+def _reach(start: Ints) -> tuple[int, int]:
+    least = most = start[0]
+    for i in range(len(start)):
+        least, most = min(least, start[i]), max(most, start[i])
+    return np.int64(least), np.int64(most) - np.int64(least) + 1  # type: ignore[return-value]
+
+
 @kernel("u4[:], f8[:,:], u4[:], f8[:,:], f8[:], f8, out f8[:,:]")
 def _add_band_pair(
     down: Ints, left: Floats, across: Ints, right: Floats, weight: Floats, share: float, out: Floats
 ) -> None:
-    if left.shape[1] == right.shape[1] == 4:
-        for i in range(len(weight)):
-            s, t, w = down[i], across[i], weight[i] * share
-            a, b, c, d = right[i, 0] * w, right[i, 1] * w, right[i, 2] * w, right[i, 3] * w
-            for m in range(4):
-                r, v = s + m, left[i, m]
-                out[r, t], out[r, t + 1], out[r, t + 2], out[r, t + 3] = (
-                    out[r, t] + v * a,
-                    out[r, t + 1] + v * b,
-                    out[r, t + 2] + v * c,
-                    out[r, t + 3] + v * d,
-                )
-        return
+    stride, width = len(out), right.shape[1]
+    if left.shape[1] == width == 4:  # two cubic splines, summed apart as in `add_sums`
+        (top, n_down), (side, n_across) = _reach(down), _reach(across)
+        if 16 * n_down * n_across < len(weight):
+            apart = np.zeros((n_down, n_across, 4, 4))
+            for i in range(len(weight)):
+                corner = 16 * ((down[i] - top) * n_across + across[i] - side)
+                for m in range(4):
+                    add_four(apart, corner + 4 * m, left[i, m] * weight[i], right, 4 * i)
+            for s, t, m, k in np.ndindex(apart.shape):
+                out[top + s + m, side + t + k] += apart[s, t, m, k] * share
+            return
     for m in range(left.shape[1]):
-        for k in range(right.shape[1]):
+        for k in range(0, width - 3, 4):
+            for i in range(len(weight)):
+                add_four(
+                    out, (down[i] + m) * stride + across[i] + k, left[i, m] * weight[i] * share, right, i * width + k
+                )
+        for k in range(width - width % 4, width):
             for i in range(len(weight)):
                 out[down[i] + m, across[i] + k] += left[i, m] * right[i, k] * weight[i] * share
 
@@ -194,13 +204,16 @@ def add_band_gram(starts: Ints, values: Any, weight: Floats, out: Floats) -> Non
             _add_band_pair(starts[a], values[a], starts[b], values[b], weight, 0.5 if a == b else 1.0, out)
         for b in range(n_runs, len(starts)):
             _add_band_pair(starts[b], ones, starts[a], values[a], weight, 1.0, out)
-    for i in range(len(weight) if len(starts) > n_runs else 0):
-        w = weight[i]
-        for a in range(n_runs, len(starts)):
-            s = starts[a, i]
-            out[s, s] += w / 2
-            for b in range(n_runs, a):
-                out[s, starts[b, i]] += w
+    for a in range(n_runs, len(starts)):
+        down, counts = starts[a], np.zeros(len(out))
+        for i in range(len(weight)):
+            counts[down[i]] += weight[i]
+        for j in range(len(out)):
+            out[j, j] += counts[j] / 2
+        for b in range(n_runs, a):
+            across = starts[b]
+            for i in range(len(weight)):
+                out[across[i], down[i]] += weight[i]
 
 
 @kernel("f8[:,:], u4[:,:], list of f8[:,:], f8[:,:], out f8[:]")

@@ -107,7 +107,7 @@ class Family:
 
 def log_ratio_term(y: Floats, mu: Floats, residual: Floats) -> Floats:
     """y·log(y/μ), which is 0 at y = 0 and keeps its digits when y is close to μ."""
-    return y * np.log1p(np.maximum(residual / mu, ABOVE_MINUS_ONE))
+    return np.asarray(y * np.log1p(np.maximum(residual / mu, ABOVE_MINUS_ONE)))
 
 
 def tallied(y: Floats, weight: Floats | None) -> tuple[Floats, Floats]:

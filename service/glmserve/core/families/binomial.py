@@ -37,7 +37,10 @@ class Binomial(Family):
         return y * mean.complement - (1 - y) * mean.value
 
     def unit_deviance(self, y: Floats, mean: Mean, residual: Floats) -> Floats:
-        return 2 * (log_ratio_term(y, mean.value, residual) + log_ratio_term(1 - y, mean.complement, -residual))
+        rest = 1 - y
+        if not y @ rest:  # every target is 0 or 1, and one log will do
+            return np.asarray(-2 * np.log(y * mean.value + rest * mean.complement))
+        return 2 * (log_ratio_term(y, mean.value, residual) + log_ratio_term(rest, mean.complement, -residual))
 
     def log_likelihood(self, response: Response, deviance: float, dispersion: float | None) -> float:
         mixed = response.take(np.flatnonzero((response.y > 0) & (response.y < 1)))
@@ -52,7 +55,7 @@ class Binomial(Family):
         return total(ways + xlogy(wins, mixed.y) + losses * np.log1p(-mixed.y), repeats) - deviance / 2
 
     def natural_parameter(self, mean: Mean) -> Floats:
-        return np.log(mean.value) - np.log(mean.complement)
+        return np.asarray(np.log(mean.value) - np.log(mean.complement))
 
 
 class Quasibinomial(Binomial):

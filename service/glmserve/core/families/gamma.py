@@ -25,7 +25,7 @@ class Gamma(Family):
         return 2 / mean.value
 
     def unit_deviance(self, y: Floats, mean: Mean, residual: Floats) -> Floats:
-        return 2 * (residual / mean.value - np.log(y / mean.value))
+        return np.asarray(2 * (residual / mean.value - np.log(y / mean.value)))
 
     def log_likelihood(self, response: Response, deviance: float, dispersion: float | None) -> float:
         shape = np.divide(1, dispersion or deviance / response.total_weight)

@@ -40,7 +40,7 @@ class Tweedie(Family):
     def unit_deviance(self, y: Floats, mean: Mean, residual: Floats) -> Floats:
         a, b = self.power - 1, 2 - self.power
         fitted = (y * (2 / a) + mean.value * (2 / b)) / mean.value**a
-        return fitted - y / np.maximum(y, TINY) ** a * (2 / (a * b))
+        return np.asarray(fitted - y / np.maximum(y, TINY) ** a * (2 / (a * b)))
 
     def log_likelihood(self, response: Response, deviance: float, dispersion: float | None) -> float:
         return _Series(response.take(np.flatnonzero(response.y > 0)), self.power).log_likelihood(deviance, dispersion)

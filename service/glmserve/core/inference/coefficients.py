@@ -61,9 +61,8 @@ class Report:
     def involved(self, vectors: Floats) -> Bools:
         """The reported functions that any of these conditioned vectors uses."""
         _, bound = self._mapped(vectors)
-        used: Bools = _without_cancellation(
-            self.raw(vectors), bound + np.abs(self.relations) @ bound[self.aliased]
-        ).any(1)
+        bound += np.abs(self.relations) @ bound[self.aliased]
+        used: Bools = np.count_nonzero(_without_cancellation(self.raw(vectors), bound), axis=1) > 0
         used[self.aliased] = False
         return used
 

@@ -92,7 +92,7 @@ def _solve_glm(terms: Terms, design: Design, target: Target, method: Method) -> 
         raise RefusalError(
             "separation",
             f"{quote(target.name)} has no finite fit. {cause}, so the weights are infinite. Add rows, or drop a term "
-            "that gives the target away. A Firth or ridge penalty is the usual way to get finite weights from such data.",
+            "that gives the target away. A Firth or ridge penalty is the usual way to get finite weights.",
         ) from None
 
 

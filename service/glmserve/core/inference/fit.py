@@ -55,8 +55,7 @@ class Fit(BaseModel):
 
     @cached_property
     def covariance_root(self) -> Floats:
-        result: Floats = self.root * np.sqrt(self.scale)
-        return result
+        return self.root * float(np.sqrt(self.scale))
 
     def critical_value(self, level: float) -> float:
         tail = (1 - level) / 2

@@ -57,7 +57,7 @@ class Prediction:
 
     @property
     def std_error(self) -> Floats:
-        return self.link_error * np.abs(self.mean.slope)
+        return np.asarray(self.link_error * np.abs(self.mean.slope))
 
     def variance(self, precision: Floats | None) -> Floats:
         """Var(Y|x)"""

@@ -1,20 +1,25 @@
 """A generalised linear model from start to finish: starting values, infinite weights, edges and shape parameters."""
 
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from glmserve.core.arrays import Floats
+from glmserve.core.arrays import Bools, Floats
 from glmserve.core.design.design import Design
 from glmserve.core.errors import RefusalError
 from glmserve.core.families.base import Family
 from glmserve.core.families.response import Response
-from glmserve.core.solvers.newton import Outcome, minimise
+from glmserve.core.solvers.newton import MAX_ITERATIONS, Outcome, minimise
 from glmserve.core.solvers.objective import Objective
 from glmserve.core.solvers.rank import Factoriser, NullSpace
 from glmserve.core.solvers.separation import find_separation
 from glmserve.core.solvers.solution import Separation, Solution
 from glmserve.core.solvers.starts import Start, find_start
+
+# Newton's method jams against an edge that the optimum lies on. After this many steps a barrier takes over.
+_PATIENCE_AT_BOUNDARY = 20
 
 
 class CompleteSeparationError(Exception):
@@ -64,10 +69,11 @@ class _Search:
             self._set_aside(earlier.separation)
 
     def run(self, start: Start) -> Solution:
-        outcome = self._until_finite(start)
-        on_boundary = False
-        if self._may_touch_boundary() and not (outcome.converged and self._is_interior(outcome)):
-            outcome, on_boundary = self._along_barrier(start), True
+        may_touch = self.objective.is_bounded and bool(self._at_edge().any())
+        outcome = self._until_finite(start, max_iterations=_PATIENCE_AT_BOUNDARY if may_touch else MAX_ITERATIONS)
+        on_boundary = may_touch and not (outcome.converged and self._is_interior(outcome))
+        if on_boundary:
+            outcome = self._along_barrier(start)
         if not outcome.converged or outcome.factor is None:
             raise _not_converged(self.objective.family, f"the weights were still moving after {self.iterations} steps")
         point = outcome.point
@@ -83,7 +89,7 @@ class _Search:
             on_boundary and not self._is_interior(outcome),
         )
 
-    def _until_finite(self, start: Start) -> Outcome:
+    def _until_finite(self, start: Start, pull: float = 0.0, **options: Any) -> Outcome:
         found: list[Separation] = []
 
         def diverges(step: Floats) -> bool:
@@ -91,7 +97,10 @@ class _Search:
             return bool(found)
 
         while True:
-            outcome = minimise(self.objective, start.weights, self.factoriser, factor=start.factor, diverges=diverges)
+            objective = self._softened(pull) if pull else self.objective
+            outcome = minimise(
+                objective, start.weights, self.factoriser, factor=start.factor, diverges=diverges, **options
+            )
             self.iterations += outcome.iterations
             if not found:
                 return outcome
@@ -109,28 +118,34 @@ class _Search:
         self.objective, self.separation = replace(self.objective, response=response), new
         self.factoriser = Factoriser(design, response.present, new.null)
 
-    def _may_touch_boundary(self) -> bool:
-        """Whether a finite η can reach a target at the end of the range, as a count of 0 under the identity link."""
-        return bool(np.isfinite(self.objective.eta_range).any())
+    def _at_edge(self) -> Bools:
+        """The rows whose target is an end of the range that a finite η reaches, as 0 is under the identity link."""
+        family, response = self.objective.family, self.objective.response
+        rows = np.isin(response.y, [end for end in family.mean_range if end not in family.link.limits])
+        return rows if response.present is None else rows & response.present
 
     def _is_interior(self, outcome: Outcome) -> bool:
         objective, (low, high) = self.objective, self.objective.eta_range
-        eta = objective.design.times(outcome.point.weights, objective.response.offset)
-        ends = np.isin(objective.response.y, objective.family.means)
-        eta = eta[ends if objective.response.present is None else ends & objective.response.present]
+        eta = objective.design.times(outcome.point.weights, objective.response.offset)[self._at_edge()]
         return bool((np.minimum(eta - low, high - eta) > 1e-5 * abs(objective.typical_eta)).all())
 
+    def _softened(self, pull: float) -> Objective:
+        """Pulling the targets at an edge a little towards the mean adds a log barrier there."""
+        response = self.objective.response
+        y = response.y + pull * self._at_edge() * (self.objective.typical_mean - response.y)
+        return replace(self.objective, response=replace(response, y=y), barrier=True)
+
     def _along_barrier(self, start: Start) -> Outcome:
-        """Pulling the targets a little towards their mean adds a log barrier at the edge, which is then let go."""
-        response, weights = self.objective.response, start.weights
-        for pull in np.logspace(-1, -11, 11):
-            softened = replace(response, y=response.y + pull * (self.objective.typical_mean - response.y))
-            outcome = minimise(replace(self.objective, response=softened), weights, self.factoriser, tolerance=1e-13)
-            self.iterations += outcome.iterations
+        for pull in np.logspace(-1, -10, 10):
+            outcome = self._until_finite(start, pull, tolerance=max(pull / 1e4, 1e-13), covariance=False)
             if not outcome.converged:
                 return outcome
-            weights = outcome.point.weights
-        return outcome._replace(point=self.objective.at(weights, "expected"))
+            start = Start(outcome.point.weights)
+        point = self.objective.at(start.weights, "expected")
+        row_weights = partial(self.objective.information, point=point)
+        return outcome._replace(
+            point=point, factor=None if point.gram is None else self.factoriser(point.gram, row_weights)
+        )
 
 
 def _not_converged(family: Family, cause: str) -> RefusalError:

@@ -1,4 +1,4 @@
-"""Newton's method with step control. A factorised Hessian is reused, with BFGS updates, while it still converges fast."""
+"""Newton's method with step control. A factorised Hessian is reused, with BFGS updates, while that is cheaper."""
 
 from collections import deque
 from collections.abc import Callable
@@ -15,6 +15,9 @@ from glmserve.core.solvers.rank import Factoriser
 MAX_ITERATIONS = 200
 # Stop when a further step would lower the deviance by less than this share of it. No unit enters the rule.
 TOLERANCE = 1e-16
+# A large fit may stop this many times sooner once no weight is moving by more than `_STILL`. The last step is still
+# taken, so this only bounds how far from the optimum the Hessian, and so each standard error, was evaluated.
+_SOONER, _STILL = 1e4, 1e-5
 # With so few values a Hessian costs no more than the Python around it.
 _SMALL_DESIGN = 50_000
 
@@ -36,24 +39,24 @@ def minimise(
     factor: Factor | None = None,
     tolerance: float = TOLERANCE,
     covariance: bool = True,
+    max_iterations: int = MAX_ITERATIONS,
     diverges: Callable[[Floats], bool] = lambda step: False,
 ) -> Outcome:
     """`factor` approximates the Hessian at `start`. `diverges` is shown steps that may lead to infinite weights.
 
     Without `covariance` the last Hessian is not brought up to date.
     """
-    design = objective.design
-    exact: Curvature = "observed" if objective.is_concave and not objective.is_canonical else "expected"
+    design, exact = objective.design, objective.step_curvature
     small = design.n_rows * design.layout.values_per_row + design.layout.n_functions**3 // 100 < _SMALL_DESIGN
-    slow_rate = 0.0 if small else float(np.exp(-9 / (1 + design.gram_cost)))
+    unit = 1.0 if objective.family.link.is_unit_free else abs(objective.typical_eta)
     history: deque[tuple[Floats, Floats]] = deque(maxlen=8 if objective.is_concave else 3)
     point, previous = objective.at(start, exact if factor is None else None), np.inf
-    for iteration in range(1, MAX_ITERATIONS + 1):
+    for iteration in range(1, max_iterations + 1):
         fresh = point.gram is not None
         if point.gram is not None:
             row_weights = partial(objective.information, point=point)
             factor = factoriser(point.gram, row_weights)
-            if objective.is_concave:
+            if objective.is_concave or objective.barrier:
                 history.clear()
         if factor is None or point.loss == np.inf:
             break
@@ -61,19 +64,23 @@ def minimise(
         decrement = float(step @ point.score)
         rate, previous = decrement / previous, max(decrement, 1e-300)
         goal = tolerance * point.loss + 1e-30 * objective.magnitude
+        if covariance and not small:
+            still = decrement * (_STILL * unit / np.abs(step).max(initial=1e-300)) ** 2
+            goal = max(goal, min(goal * _SOONER, still))
         # Rounding can hold the decrement above the goal. It then stops falling.
         done = decrement <= goal or (
             fresh and rate > 0.9 and decrement <= 1e-12 * point.loss + 1e-22 * objective.magnitude
         )
-        if fresh and (rate > 0.05 or done) and np.abs(step).max() > 1e-4 and diverges(step):
+        if fresh and (done or (iteration > 4 and rate > 0.05)) and np.abs(step).max() > 1e-4 and diverges(step):
             break
-        if done and not covariance:
-            return Outcome(point._replace(weights=point.weights + step), factor, iteration, True)
-        if done and point.gram is not None and point.curvature == "expected":
-            factor = factoriser.sharpened(factor, row_weights)
-            return Outcome(point._replace(weights=point.weights + step), factor, iteration, factor is not None)
+        if done and (not covariance or point.curvature == "expected"):
+            if objective.room(point.weights, step) > 2:
+                point = point._replace(weights=point.weights + step)
+            factor = factoriser.sharpened(factor, row_weights) if covariance else factor
+            return Outcome(point, factor, iteration, factor is not None)
 
-        wanted = exact if rate >= slow_rate else None
+        steps_left = np.log(goal / previous) / np.log(np.clip(rate, 1e-300, 0.999))
+        wanted = exact if small or objective.is_bounded or rate > 0.5 or steps_left > design.gram_cost + 4 else None
         expected_rate = rate * rate if fresh and objective.is_concave else rate
         if covariance and (done or (iteration > 1 and decrement * min(expected_rate, 1) <= goal)):
             wanted = "expected"
@@ -107,13 +114,14 @@ def _quasi_newton(factor: Factor, history: deque[tuple[Floats, Floats]], score: 
 def _line_search(
     objective: Objective, point: Point, step: Floats, decrement: float, curvature: Curvature | None
 ) -> tuple[Point | None, float]:
-    rounding, length = 1e-10 * point.loss + 1e-13 * objective.magnitude, 1.0
+    rounding = 1e-10 * point.loss + 1e-13 * objective.magnitude
+    length = min(1.0, 0.9 * objective.room(point.weights, step))
     for attempt in range(60):
         trial = objective.at(point.weights + length * step, None if attempt else curvature)
         gain, slope = point.loss - trial.loss, float(step @ trial.score)
         # Near the optimum the gain drowns in rounding, and only the slope can still be trusted.
         if gain > 0.1 * length * decrement or (gain > -rounding and slope > -0.9 * decrement):
             return trial, length
-        parabola = length * decrement / (2 * length * decrement - gain)
+        parabola = length * decrement / max(2 * length * decrement - gain, 1e-300)
         length *= float(np.clip(parabola, 0.1, 0.5)) if trial.loss < np.inf or attempt > 8 else 0.5
     return None, 0.0

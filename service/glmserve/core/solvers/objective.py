@@ -48,6 +48,7 @@ class Objective:
     response: Response
     family: Family
     ridge: Ridge | None = None
+    barrier: bool = False  # only the observed information sees how steep a barrier is
 
     @cached_property
     def is_canonical(self) -> bool:
@@ -57,9 +58,17 @@ class Objective:
     def is_concave(self) -> bool:
         return self.family.link.name in self.family.concave_links
 
+    @property
+    def step_curvature(self) -> Curvature:
+        return "observed" if (self.is_concave or self.barrier) and not self.is_canonical else "expected"
+
     @cached_property
     def eta_range(self) -> tuple[float, float]:
         return self.family.eta_range
+
+    @property
+    def is_bounded(self) -> bool:
+        return self.eta_range != (-np.inf, np.inf)
 
     @cached_property
     def typical_mean(self) -> float:
@@ -67,7 +76,7 @@ class Objective:
         low, high = self.family.mean_range
         if low < self.response.mean < high and self.response.mean != 0:
             return self.response.mean
-        return 0.5 if high == 1 else float(np.abs(self.response.y).mean()) or 1.0
+        return 0.25 if high == 1 else float(np.abs(self.response.y).mean()) or 1.0
 
     @cached_property
     def typical_eta(self) -> float:
@@ -98,6 +107,20 @@ class Objective:
             if gram is not None:
                 gram[np.diag_indices(len(gram))] += strength
         return Point(weights, loss, deviance, score, curvature, gram, pearson)
+
+    def room(self, weights: Floats, step: Floats) -> float:
+        """The multiple of `step` at which some row's mean would leave its range."""
+        if not self.is_bounded:
+            return np.inf
+        (low, high), (here, along) = self.eta_range, map(self.design.layout.to_stored, (weights, step))
+
+        def of_block(block: Block) -> float:
+            eta, move = self.eta(block, here), block.times(along)
+            if self.response.present is not None:
+                move *= self.response.present[block.rows]
+            return float(np.maximum(move / (low - eta), move / (high - eta)).max())
+
+        return 1 / max(*self.design.map(of_block), 1e-300)
 
     def information(self, block: Block, point: Point) -> Floats | None:
         """The row weights behind a point's Hessian."""

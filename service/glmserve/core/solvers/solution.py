@@ -22,7 +22,7 @@ class Separation:
 
 @dataclass(frozen=True)
 class Solution:
-    """Weights and factor are in conditioned coordinates. `on_boundary` says that some mean is at the end of its range."""
+    """Weights and factor are in conditioned coordinates. `on_boundary` says that a mean is at its range's end."""
 
     family: Family
     weights: Floats

@@ -45,7 +45,7 @@ def find_start(objective: Objective, constant: Floats | None) -> Start | None:
     design = objective.design
     level = np.zeros(design.layout.n_functions) if constant is None else constant * level_start(objective)
     n_sampled = max(design.n_rows // _SAMPLE_SHARE, _LEAST_SAMPLE, 30 * design.layout.n_functions)
-    bounded = objective.eta_range != (-np.inf, np.inf)
+    bounded = objective.is_bounded
     if design.n_rows >= 4 * n_sampled and (start := _from_sample(objective, constant, level, n_sampled)):
         if not bounded or objective.at(start.weights).loss < np.inf:
             return start
@@ -65,7 +65,7 @@ def spread_rows(n_rows: int, n_sampled: int) -> Ints:
     n_runs = n_sampled // _RUN
     gap = n_rows // n_runs
     firsts = np.arange(n_runs) * n_rows // n_runs + np.random.default_rng(0).integers(0, gap - _RUN + 1, n_runs)
-    return (firsts[:, None] + np.arange(_RUN)).ravel()
+    return np.asarray((firsts[:, None] + np.arange(_RUN)).ravel())
 
 
 def _from_sample(objective: Objective, constant: Floats | None, level: Floats, n_sampled: int) -> Start | None:
@@ -79,7 +79,7 @@ def _from_sample(objective: Objective, constant: Floats | None, level: Floats, n
     per_row = sample.response.total_weight / len(rows) / objective.family.variance(typical)[0]
     if objective.family.link.is_unit_free:
         dispersion = per_row * mean((sample.response.y - objective.typical_mean) ** 2, sample.response.weight)
-        strength = 2 * min(dispersion, 100 * per_row * typical.slope[0] ** 2)
+        strength = 0.5 * min(dispersion, 100 * per_row * typical.slope[0] ** 2)
     else:
         strength = per_row * typical.slope[0] ** 2
     sample = replace(sample, ridge=Ridge(float(strength), level))
@@ -88,9 +88,6 @@ def _from_sample(objective: Objective, constant: Floats | None, level: Floats, n
     outcome = minimise(sample, start.weights, factoriser, tolerance=tolerance, covariance=False)
     if not outcome.converged:
         return None
-    layout = objective.design.layout
-    if layout.values_per_row > layout.n_dense and objective.design.gram_cost < 2:
-        return Start(outcome.point.weights)  # rare levels make the sample's Hessian poor, and the true one is cheap
     point = sample.at(outcome.point.weights, "expected")
     scale = objective.response.total_weight / sample.response.total_weight
     factor = None if point.gram is None else cholesky(point.gram * scale, np.arange(len(level)))

@@ -1,0 +1,12 @@
+services:
+  glmserve:
+    build: .
+    # The service has no access control, so it is published on loopback only.
+    ports:
+      - "127.0.0.1:8000:8000"
+    volumes:
+      - data:/data
+    restart: unless-stopped
+
+volumes:
+  data:

@@ -1,0 +1,90 @@
+"""A real server in a subprocess, and a thin client for it."""
+
+import os
+import socket
+import subprocess
+import sys
+import time
+
+import httpx
+import orjson
+
+
+class Api(httpx.Client):
+    """Each call asserts its status. `data` is a dict of columns or arrays, a list of rows, or a file's bytes."""
+
+    def send_data(self, route, data=None, headers=None, **fields):
+        if isinstance(data, bytes):
+            form = {name: v if isinstance(v, str) else orjson.dumps(v).decode() for name, v in fields.items()}
+            return self.post(route, data=form, files={"data": data}, headers=headers)
+        body = orjson.dumps({"data": data, **fields}, default=lambda value: value.tolist())
+        return self.post(route, content=body, headers={"Content-Type": "application/json", **(headers or {})})
+
+    def expect(self, status, route, data=None, **fields):
+        response = self.send_data(route, data, **fields)
+        assert response.status_code == status, response.text
+        return response.json()
+
+    def upload(self, data, **fields):
+        return self.expect(201, "/datasets", data, **fields)
+
+    def fit(self, data=None, **fields):
+        return self.expect(201, "/fit", data, **fields)
+
+    def predict(self, model, data=None, **fields):
+        return self.expect(200, "/predict", data, model_id=model["model_id"], **fields)
+
+    def diagnose(self, model, data=None, **fields):
+        """The diagnostics of the model's first target."""
+        reply = self.expect(200, "/diagnostics", data, model_id=model["model_id"], **fields)
+        return next(iter(reply["diagnostics"].values()))
+
+    def refusal(self, route, data=None, **fields):
+        return self.expect(422, route, data, **fields)
+
+
+class Server:
+    def __init__(self, data_dir, **settings):
+        """`settings` become GLMSERVE_ variables."""
+        with socket.socket() as probe:
+            probe.bind(("127.0.0.1", 0))
+            port = probe.getsockname()[1]
+        variables = {f"GLMSERVE_{name.upper()}": str(value) for name, value in settings.items()}
+        command = [sys.executable, "-m", "glmserve", "serve", "--port", str(port), "--data-dir", str(data_dir)]
+        self.process = subprocess.Popen(command, env=os.environ | variables)
+        self.url = f"http://127.0.0.1:{port}"
+        self.api = Api(base_url=self.url, timeout=120, trust_env=False)
+
+    def __enter__(self):
+        deadline = time.monotonic() + 300
+        while self.process.poll() is None and time.monotonic() < deadline:
+            try:
+                self.api.get("/health").raise_for_status()
+                return self
+            except httpx.TransportError:
+                time.sleep(0.1)
+        self.process.kill()
+        raise RuntimeError("The server did not start.")
+
+    def __exit__(self, *_):
+        self.api.close()
+        self.process.terminate()
+        self.process.wait(60)
+
+
+def only_fit(model):
+    (fit,) = model["fits"].values()
+    return fit
+
+
+def column(model, field="estimate"):
+    """One column of the coefficient table, by name."""
+    return {row["name"]: row[field] for row in only_fit(model)["coefficients"]}
+
+
+def statistics(model):
+    return only_fit(model)["statistics"]
+
+
+def codes(reply):
+    return {warning["code"] for warning in reply["warnings"]}

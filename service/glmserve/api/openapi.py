@@ -39,7 +39,9 @@ def documented(
             "content": {"application/json": _reference(reply)} | {name: {"schema": _FILE} for name in files}
         }
     extra = {}
-    if body is not None:
+    if body is not None and "data" not in body.model_fields:
+        extra["requestBody"] = {"required": True, "content": {"application/json": _reference(body)}}
+    elif body is not None:
         form = {"type": "object", "properties": {"data": _FILE}, "additionalProperties": {"type": "string"}}
         content = {"application/json": _reference(body), "multipart/form-data": {"schema": form}}
         extra["requestBody"] = {

@@ -19,6 +19,7 @@ from glmserve.api.payload import Payload, received
 from glmserve.api.pool import Pool
 from glmserve.core.options import Options
 from glmserve.schemas.data import Dataset, DatasetPage, DatasetRequest
+from glmserve.schemas.diagnostics import CompareRequest, Comparison, Diagnostics, DiagnosticsRequest
 from glmserve.schemas.fit import FitRequest, Model, ModelPage
 from glmserve.schemas.predict import Predictions, PredictRequest
 from glmserve.schemas.service import Health
@@ -104,6 +105,18 @@ async def health() -> Response:
 async def fit_model(request: Request) -> Response:
     """Fit a model and store it."""
     return await _in_worker(request, tasks.fit_model)
+
+
+@router.post("/diagnostics", **documented("diagnose", Diagnostics, body=DiagnosticsRequest))
+async def diagnose_model(request: Request) -> Response:
+    """Check whether a stored model can be trusted, and how well it predicts."""
+    return await _in_worker(request, tasks.diagnose_model)
+
+
+@router.post("/compare", **documented("compare", Comparison, body=CompareRequest))
+async def compare_models(request: Request) -> Response:
+    """Compare stored models, and test each nested pair of neighbours."""
+    return await _in_worker(request, tasks.compare_models)
 
 
 @router.post("/datasets", **documented("upload_dataset", Dataset, status=201, body=DatasetRequest))

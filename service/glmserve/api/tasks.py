@@ -4,14 +4,19 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 import orjson
+from pydantic import ValidationError
 
 from glmserve.api.decoding import decode
 from glmserve.api.payload import Payload
+from glmserve.core.errors import RefusalError
+from glmserve.core.options import describe
 from glmserve.schemas.data import DatasetRequest
+from glmserve.schemas.diagnostics import CompareRequest, DiagnosticsRequest
 from glmserve.schemas.fit import FitRequest
 from glmserve.schemas.predict import Predictions, PredictRequest
+from glmserve.tables.json_data import parse_json
 from glmserve.tables.writing import FileFormat, to_file, to_json
-from glmserve.workflows import datasets, fit, predict
+from glmserve.workflows import compare, datasets, diagnose, fit, predict
 from glmserve.workflows.context import Context
 
 JSON = "application/json"
@@ -45,6 +50,19 @@ def score_rows(payload: Payload, context: Context) -> Reply:
     request, sent = decode(payload, PredictRequest, context.limits)
     model = context.model(request.model_id)
     return as_accepted(predict.predict(request, context.table(request, sent), model, context), payload.accept)
+
+
+def diagnose_model(payload: Payload, context: Context) -> Reply:
+    return Reply(to_json(diagnose.diagnose(*decode(payload, DiagnosticsRequest, context.limits), context)))
+
+
+def compare_models(payload: Payload, context: Context) -> Reply:
+    fields = parse_json(memoryview(payload.content()), context.limits)
+    try:
+        request = CompareRequest.model_validate(fields)
+    except ValidationError as error:
+        raise RefusalError("invalid_request", describe(error, fields)) from None
+    return Reply(to_json(compare.compare(request, context)))
 
 
 def as_accepted(predictions: Predictions, accept: str) -> Reply:

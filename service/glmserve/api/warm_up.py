@@ -20,6 +20,7 @@ def warm_up() -> None:
         for family in ("gaussian", "poisson"):
             query = [("formula", "y ~ x + g + ns(sin(x), 3)"), ("family", family)]
             model_id = orjson.loads(tasks.fit_model(Payload("", "", query, table), context).content)["model_id"]
+            tasks.diagnose_model(Payload("", "", [], orjson.dumps({"model_id": model_id})), context)
         request = {"model_id": model_id, "data": {"x": [0.5], "g": ["a"]}, "interval": "confidence"}
         tasks.score_rows(Payload("", "", [], orjson.dumps(request)), context)
     finally:

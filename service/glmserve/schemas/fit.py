@@ -12,6 +12,7 @@ from glmserve.core.families.binomial import Binomial
 from glmserve.core.families.links import LinkName
 from glmserve.core.families.registry import FAMILIES, FamilyName
 from glmserve.core.inference.coefficients import Coefficient
+from glmserve.core.inference.covariance import MODEL_COVARIANCE, Covariance, covariance_variables
 from glmserve.core.inference.estimation import Method
 from glmserve.core.inference.statistics import Statistics
 from glmserve.core.options import Positive, Variable
@@ -54,6 +55,8 @@ class FitSpec(Reading):
     """Its log is added to the linear predictor. For the log link."""
     missing: Literal["drop", "error"] = "drop"
     """What to do with a row that lacks a value that the model uses."""
+    covariance: Covariance = MODEL_COVARIANCE
+    """How standard errors are found, here and in term tests and `/predict`."""
     level: ConfidenceLevel = 0.95
     """Of the coefficients' intervals."""
 
@@ -73,6 +76,7 @@ class FitSpec(Reading):
             "positive": (self.is_binomial, "the binomial families"),
             "trials": (self.is_binomial, "the binomial families"),
             "exposure": ((self.link or kind.default_link) == "log", "the log link; for another link use `offset`"),
+            "frequency": (self.covariance.type != "HAC", "rows in no order, so not with a HAC covariance"),
             "dispersion": (kind.estimates_dispersion or self.dispersion == 1, "families that would estimate it"),
         }
         for name, (applies, to_what) in needs.items():
@@ -86,7 +90,7 @@ class FitSpec(Reading):
 
     @property
     def method(self) -> Method:
-        return Method(self.family, self.link, self.theta or self.power, self.dispersion)
+        return Method(self.family, self.link, self.theta or self.power, self.dispersion, self.covariance, self.level)
 
     @property
     def offsets(self) -> list[str]:
@@ -95,7 +99,8 @@ class FitSpec(Reading):
     @property
     def roles(self) -> list[str]:
         """The variables that are neither targets nor inputs."""
-        return [v for v in (self.weights, self.frequency, self.trials) if v is not None] + self.offsets
+        amounts = [variable for variable in (self.weights, self.frequency, self.trials) if variable is not None]
+        return amounts + self.offsets + covariance_variables(self.covariance)
 
 
 class FitRequest(FitSpec, WithData):

@@ -31,7 +31,7 @@ def fit(request: FitRequest, sent: Table | None, context: Context) -> Fitted:
         design, spec = Design.of(terms.layout, training.frame), training.spec
         solutions = solve(terms, design, training.targets, spec.method)
         estimates = {
-            target.name: estimate(terms, design, target, solution, spec.method, spec.level, training.frame.origin)
+            target.name: estimate(terms, design, training.frame, target, solution, spec.method)
             for target, solution in zip(training.targets, solutions, strict=True)
         }
         dataset = None if saved is None else saved.result()

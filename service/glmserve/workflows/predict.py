@@ -11,7 +11,6 @@ from glmserve.core.design.terms import Terms
 from glmserve.core.errors import Notice, RefusalError, counted, notice, quote
 from glmserve.core.expressions.evaluation import columns_in
 from glmserve.core.expressions.syntax import parse
-from glmserve.core.families.gaussian import is_least_squares
 from glmserve.core.frame import Frame, columns_behind
 from glmserve.core.inference.prediction import Prediction
 from glmserve.core.limits import Limits
@@ -58,8 +57,9 @@ def predict(request: PredictRequest, table: Table, model: StoredModel, context: 
 
     reply = Predictions(model_id=model.model_id, predictions=results, warnings=notices)
     if request.keep:
-        kept = table.typed(request.keep, Reading.model_construct(types=reading.types, letter_case="keep")).raw
-        reply["keep"] = {name: c if frame.origin is None else c.take(frame.origin) for name, c in kept.items()}  # type: ignore[union-attr]
+        as_sent = Reading.model_construct(types=reading.types, letter_case="keep")
+        kept = table.typed(request.keep, as_sent).frame(as_sent, limits)
+        reply["keep"] = (kept if frame.origin is None else kept.take(frame.origin)).columns
     if frame.origin is not None:
         reply["row"] = frame.origin
     return reply
@@ -84,8 +84,12 @@ def as_columns(reply: Predictions) -> dict[str, Column | Array]:
 def _refuse_what_cannot_apply(request: PredictRequest, model: StoredModel) -> None:
     if request.interval == "none" and request.level != 0.95:
         raise RefusalError("invalid_request", "`level` applies only with an `interval`: 'confidence' or 'prediction'.")
-    if request.interval == "prediction" and not is_least_squares(model.spec.method.family):
-        raise RefusalError("invalid_request", "Prediction intervals are for least squares. Ask for 'confidence'.")
+    if request.interval == "prediction" and not model.spec.method.family.has_likelihood:
+        raise RefusalError(
+            "invalid_request",
+            "A quasi family has no distribution to give prediction intervals. Ask for 'confidence', or fit "
+            "another family.",
+        )
 
 
 def _is_given(variable: str, model: StoredModel, table: Table, limits: Limits) -> bool:

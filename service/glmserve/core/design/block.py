@@ -46,22 +46,27 @@ class Block:
             kernels.add_band_gram(self.parts.starts, self.parts.values, weight, result)
         return result
 
-    def dense(self, first: int = 0, stop: int | None = None, *, bands: bool = True) -> Floats:
+    def group_sums(self, vector: Floats, groups: Ints, n_groups: int) -> Floats:
+        """Xᵀv within each group, as groups by stored columns."""
+        result = np.zeros((n_groups, self.n_stored))
+        kernels.add_group_sums(*self.parts, np.ascontiguousarray(vector), groups.astype(np.uint32), result)
+        return result
+
+    def dense(self, first: int, stop: int) -> Floats:
         """Some of the rows written out, as stored columns by rows."""
         rows = range(self.n_rows)[first:stop]
         columns, shift, scale, starts, _ = self.parts
-        result = np.zeros((self.n_stored if bands else len(shift), len(rows)))
+        result = np.zeros((self.n_stored, len(rows)))
         kernels.fill_dense(columns, shift, scale, np.ones(len(rows)), first, result)
-        for index, start in enumerate(starts[:, first:stop] if bands else ()):
+        for index, start in enumerate(starts[:, first:stop]):
             run = self.runs[index][first:stop].T if index < len(self.runs) else np.ones((1, 1))
             result[start + np.arange(len(run))[:, None], np.arange(len(rows))] = run
         return result
 
     def quadratic_forms(self, matrix: Floats) -> Floats:
         """xᵀAx for each row, for a symmetric A."""
-        dense = self.dense(bands=False)
-        result: Floats = np.einsum("ji,ji->i", matrix[: len(dense), : len(dense)] @ dense, dense)
-        kernels.add_band_forms(dense, self.parts.starts, self.parts.values, matrix, result)
+        result = np.zeros(self.n_rows)
+        kernels.add_forms(*self.parts, matrix, result)
         return result
 
 

@@ -127,10 +127,14 @@ class Design:
             piece = self.layout.to_functions(block.dense(first, first + size))
             yield slice(block.rows.start + first, block.rows.start + first + piece.shape[1]), piece
 
+    def pieces(self) -> Iterator[tuple[slice, Floats]]:
+        """The whole design written out a piece at a time, for work that must take the rows in order."""
+        for rows in self.spans:
+            yield from self.written_out(self._cache.get(rows.start) or self._build(rows))
+
     def dense(self) -> Floats:
         """The whole design, as functions by rows."""
-        pieces = self.map(lambda block: [piece for _, piece in self.written_out(block)])
-        return np.hstack([np.empty((self.layout.n_functions, 0)), *(piece for some in pieces for piece in some)])
+        return np.hstack([np.empty((self.layout.n_functions, 0)), *(piece for _, piece in self.pieces())])
 
     def squared_norms(self, root: Floats, *, well_conditioned: bool) -> Callable[[Block], Floats]:
         """A function that gives ‖xᵀ·root‖² for each row of a block."""

@@ -216,20 +216,88 @@ def add_band_gram(starts: Ints, values: Any, weight: Floats, out: Floats) -> Non
                 out[across[i], down[i]] += weight[i]
 
 
-@kernel("f8[:,:], u4[:,:], list of f8[:,:], f8[:,:], out f8[:]")
-def add_band_forms(dense: Floats, starts: Ints, values: Any, matrix: Floats, out: Floats) -> None:
-    """The part of each row's xᵀAx that involves its bands, for a symmetric A."""
-    ones = np.ones((len(out), 1))
+@kernel(f"{_BLOCK}, f8[:], u4[:], out f8[:,:]")
+def add_group_sums(
+    columns: Any, shift: Floats, scale: Floats, starts: Ints, values: Any, v: Floats, group: Ints, out: Floats
+) -> None:
+    """out[g] += Xᵀv over the rows of group g."""
+    n_dense, stride = len(columns), out.shape[1]
+    tile, rows = np.zeros((n_dense, _TILE + 8)), np.empty((_TILE, n_dense))
+    for first in range(0, len(v), _TILE):
+        factor = v[first : first + _TILE]
+        fill_dense(columns, shift, scale, factor, first, tile)
+        for j in range(n_dense):
+            for i in range(len(factor)):
+                rows[i, j] = tile[j, i]
+        for i in range(len(factor)):
+            g = group[first + i]
+            for j in range(0, n_dense - 3, 4):
+                add_four(out, g * stride + j, 1.0, rows, i * n_dense + j)
+            for j in range(n_dense - n_dense % 4, n_dense):
+                out[g, j] += rows[i, j]
+    ones = np.ones((len(v), 1))
+    for band in range(len(starts)):
+        start, run = starts[band], values[band] if band < len(values) else ones
+        for m in range(run.shape[1]):
+            for i in range(len(v)):
+                out[group[i], start[i] + m] += run[i, m] * v[i]
+
+
+@kernel("f8[:,:], f8[:,:], out f8[:]")
+def _add_tile_forms(tile: Floats, lower: Floats, out: Floats) -> None:
+    """xᵀLx for each of the tile's rows, sixteen entries of the triangular L at a time."""
+    for a in range(0, len(tile), 4):
+        a0, a1, a2, a3 = tile[a], tile[a + 1], tile[a + 2], tile[a + 3]
+        for b in range(0, a + 1, 4):
+            b0, b1, b2, b3 = tile[b], tile[b + 1], tile[b + 2], tile[b + 3]
+            (p0, p1, p2, p3), (q0, q1, q2, q3) = lower[a, b : b + 4], lower[a + 1, b : b + 4]
+            (r0, r1, r2, r3), (s0, s1, s2, s3) = lower[a + 2, b : b + 4], lower[a + 3, b : b + 4]
+            for i in range(len(out)):
+                p = a0[i] * (p0 * b0[i] + p1 * b1[i] + p2 * b2[i] + p3 * b3[i]) + out[i]
+                q = a1[i] * (q0 * b0[i] + q1 * b1[i] + q2 * b2[i] + q3 * b3[i]) + p
+                r = a2[i] * (r0 * b0[i] + r1 * b1[i] + r2 * b2[i] + r3 * b3[i]) + q
+                out[i] = a3[i] * (s0 * b0[i] + s1 * b1[i] + s2 * b2[i] + s3 * b3[i]) + r
+
+
+@kernel("f8[:,:], i8, u4[:,:], list of f8[:,:], f8[:,:], out f8[:]")
+def _add_band_forms(dense: Floats, first: int, starts: Ints, values: Any, matrix: Floats, out: Floats) -> None:
+    """The part of xᵀAx that involves the bands."""
+    n, stride, ones = len(out), len(matrix), np.ones((len(out), 1))
     for a in range(len(starts)):
-        down, left = starts[a], values[a] if a < len(values) else ones
-        for m in range(left.shape[1]):
-            crossed = np.zeros(len(out))
-            for j in range(len(dense)):
-                for i in range(len(out)):
-                    crossed[i] += matrix[down[i] + m, j] * dense[j, i]
-            for b in range(a + 1):
-                across, right, share = starts[b], values[b] if b < len(values) else ones, 0.5 if a == b else 1.0
-                for k in range(right.shape[1]):
-                    for i in range(len(out)):
-                        crossed[i] += matrix[down[i] + m, across[i] + k] * right[i, k] * share
-            out += 2 * left[:, m] * crossed
+        down, left = starts[a, first:], values[a][first:] if a < len(values) else ones
+        width = left.shape[1]
+        crossed = np.zeros((n, width))  # A·x, at this band's columns
+        for j in range(len(dense)):
+            for m in range(width):
+                for i in range(n):
+                    crossed[i, m] += matrix[j, down[i] + m] * dense[j, i]
+        for b in range(a, len(starts)):
+            across, right = starts[b, first:], values[b][first:] if b < len(values) else ones
+            share = 0.5 if a == b else 1.0
+            for k in range(right.shape[1]):
+                for m in range(0, width - 3, 4):
+                    for i in range(n):
+                        add_four(
+                            crossed, i * width + m, right[i, k] * share, matrix, (across[i] + k) * stride + down[i] + m
+                        )
+                for m in range(width - width % 4, width):
+                    for i in range(n):
+                        crossed[i, m] += matrix[down[i] + m, across[i] + k] * right[i, k] * share
+        for m in range(width):
+            for i in range(n):
+                out[i] += 2 * left[i, m] * crossed[i, m]
+
+
+@kernel(f"{_BLOCK}, f8[:,:], out f8[:]")
+def add_forms(columns: Any, shift: Floats, scale: Floats, starts: Ints, values: Any, a: Floats, out: Floats) -> None:
+    """out += xᵀAx for each row, for a symmetric A."""
+    n_dense = len(columns)
+    padded = (n_dense + 3) // 4 * 4
+    tile, lower, ones = np.zeros((padded, _TILE + 8)), np.zeros((padded, padded)), np.ones(_TILE)
+    for j in range(n_dense):
+        lower[j, :j], lower[j, j] = 2 * a[j, :j], a[j, j]
+    for first in range(0, len(out), _TILE):
+        part = out[first : first + _TILE]
+        fill_dense(columns, shift, scale, ones[: len(part)], first, tile)
+        _add_tile_forms(tile, lower, part)
+        _add_band_forms(tile[:n_dense], first, starts, values, a, part)

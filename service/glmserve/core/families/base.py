@@ -6,6 +6,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from glmserve.core.arrays import Bools, Floats
+from glmserve.core.families.distributions import Distribution
 from glmserve.core.families.links import LINKS, Link, LinkName, Mean
 from glmserve.core.families.response import Response
 
@@ -30,6 +31,7 @@ class Family:
     default_link: ClassVar[LinkName] = "log"
     estimates_dispersion: ClassVar[bool] = True
     has_likelihood: ClassVar[bool] = True
+    is_discrete: ClassVar[bool] = False
     means: ClassVar[tuple[float, float]] = (0.0, np.inf)
     target_range: ClassVar[str] = "above 0"
     links: ClassVar[tuple[LinkName, ...]] = ("log", "identity", "sqrt", "inverse", "inverse_squared")
@@ -64,6 +66,14 @@ class Family:
     def natural_parameter(self, mean: Mean) -> Floats:
         """θ such that dθ/dμ = 1/V(μ)."""
         raise NotImplementedError
+
+    def distribution(self, mean: Mean, precision: Floats, dispersion: float) -> Distribution:
+        """Of an observation with this mean and the variance dispersion·V(μ)/precision."""
+        raise NotImplementedError
+
+    def likely_dispersion(self, response: Response, deviance: float, df: float) -> float:
+        """The φ for `distribution`. Pearson's estimate is too erratic in skewed data to give it its shape."""
+        return deviance / df
 
     def with_best_shape(self, response: Response, mean: Mean) -> "Family":
         """This family at the θ or power that is most likely given the means."""

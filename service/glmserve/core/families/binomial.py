@@ -1,10 +1,12 @@
 """Successes out of trials, held as a proportion: variance μ(1-μ)."""
 
 import numpy as np
+from scipy import stats
 from scipy.special import betaln, xlogy
 
 from glmserve.core.arrays import Bools, Floats, product, total
 from glmserve.core.families.base import Family, is_whole, log_ratio_term
+from glmserve.core.families.distributions import Distribution, Standard
 from glmserve.core.families.links import LinkName, Mean
 from glmserve.core.families.response import Response
 
@@ -12,6 +14,7 @@ from glmserve.core.families.response import Response
 class Binomial(Family):
     default_link = "logit"
     estimates_dispersion = False
+    is_discrete = True
     means = (0.0, 1.0)
     target_range = "from 0 to 1, or to the number of `trials`"
     links = ("logit", "probit", "cloglog", "cauchit", "log", "identity")
@@ -53,6 +56,10 @@ class Binomial(Family):
             return np.nan
         ways = -np.log1p(trials) - betaln(wins + 1, losses + 1)
         return total(ways + xlogy(wins, mixed.y) + losses * np.log1p(-mixed.y), repeats) - deviance / 2
+
+    def distribution(self, mean: Mean, precision: Floats, dispersion: float) -> Distribution:
+        trials = np.maximum(np.rint(precision), 1)
+        return Standard(stats.binom, {"n": trials.astype(np.int64), "p": mean.value}, trials)
 
     def natural_parameter(self, mean: Mean) -> Floats:
         return np.asarray(np.log(mean.value) - np.log(mean.complement))

@@ -1,9 +1,11 @@
 """The normal family: constant variance."""
 
 import numpy as np
+from scipy import stats
 
 from glmserve.core.arrays import Bools, Floats, total
 from glmserve.core.families.base import ALL_LINKS, Family
+from glmserve.core.families.distributions import Distribution, Standard
 from glmserve.core.families.links import LinkName, Mean
 from glmserve.core.families.response import Response
 
@@ -33,6 +35,9 @@ class Gaussian(Family):
         n, variance = response.n_rows, dispersion or deviance / response.n_rows
         log_weights = 0.0 if response.prior is None else total(np.log(response.prior), response.frequency)
         return float(log_weights - n * np.log(2 * np.pi * variance) - np.divide(deviance, variance)) / 2
+
+    def distribution(self, mean: Mean, precision: Floats, dispersion: float) -> Distribution:
+        return Standard(stats.norm, {"loc": mean.value, "scale": np.sqrt(dispersion / precision)})
 
     def natural_parameter(self, mean: Mean) -> Floats:
         return mean.value

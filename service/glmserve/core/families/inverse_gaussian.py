@@ -1,9 +1,11 @@
 """Positive amounts with a long tail: variance φμ³."""
 
 import numpy as np
+from scipy import stats
 
 from glmserve.core.arrays import Floats, total
 from glmserve.core.families.base import Family
+from glmserve.core.families.distributions import Distribution, Standard
 from glmserve.core.families.links import LinkName, Mean
 from glmserve.core.families.response import Response
 
@@ -30,6 +32,10 @@ class InverseGaussian(Family):
         scale = dispersion or deviance / response.total_weight
         logs = response.total_weight * np.log(2 * np.pi * scale) + 3 * total(np.log(response.y), response.weight)
         return -float(logs + np.divide(deviance, scale)) / 2
+
+    def distribution(self, mean: Mean, precision: Floats, dispersion: float) -> Distribution:
+        scale = precision / dispersion
+        return Standard(stats.invgauss, {"mu": mean.value / scale, "scale": scale})
 
     def natural_parameter(self, mean: Mean) -> Floats:
         return -0.5 / mean.value**2

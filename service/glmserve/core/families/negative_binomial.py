@@ -7,8 +7,9 @@ from scipy.special import betaln, digamma, polygamma, xlog1py
 
 from glmserve.core.arrays import Floats, total
 from glmserve.core.families.base import log_ratio_term, tallied
+from glmserve.core.families.distributions import Distribution
 from glmserve.core.families.links import LinkName, Mean
-from glmserve.core.families.poisson import Poisson
+from glmserve.core.families.poisson import Poisson, count_distribution
 from glmserve.core.families.response import Response
 
 
@@ -46,6 +47,11 @@ class NegativeBinomial(Poisson):
         theta, y = self.theta, np.where(counts > 0, counts, 1)
         ways = -betaln(y, theta) - np.log(y)
         return np.where(counts > 0, ways - xlog1py(y, theta / y) - theta * np.log1p(y / theta), 0)
+
+    def distribution(self, mean: Mean, precision: Floats, dispersion: float) -> Distribution:
+        if self.theta == np.inf:
+            return super().distribution(mean, precision, dispersion)
+        return count_distribution(mean.value, precision, self.theta)
 
     def natural_parameter(self, mean: Mean) -> Floats:
         return super().natural_parameter(mean) if self.theta == np.inf else -np.log1p(self.theta / mean.value)

@@ -1,16 +1,24 @@
 """Counts: variance μ."""
 
 import numpy as np
+from scipy import stats
 from scipy.special import gammaln, xlogy
 
 from glmserve.core.arrays import Bools, Floats
 from glmserve.core.families.base import Family, is_whole, log_ratio_term, tallied
+from glmserve.core.families.distributions import Distribution, Standard
 from glmserve.core.families.links import LinkName, Mean
 from glmserve.core.families.response import Response
 
 
+def count_distribution(mu: Floats, precision: Floats, theta: Floats | float) -> Distribution:
+    """The mean of `precision` negative binomial counts."""
+    return Standard(stats.nbinom, {"n": theta * precision, "p": theta / (theta + mu)}, precision)
+
+
 class Poisson(Family):
     estimates_dispersion = False
+    is_discrete = True
     target_range = "0 or above"
 
     @property
@@ -41,6 +49,10 @@ class Poisson(Family):
         """log P(Y = y) when μ = y. Stirling's series takes over where the direct form would cancel."""
         direct = xlogy(counts, counts) - counts - gammaln(counts + 1)
         return np.where(counts < 1e4, direct, -np.log(2 * np.pi * counts) / 2 - 1 / (12 * counts))
+
+    def distribution(self, mean: Mean, precision: Floats, dispersion: float) -> Distribution:
+        # scipy's own Poisson quantiles are slow and fail in the far tail. This θ changes the variance by 1e-7.
+        return count_distribution(mean.value, precision, 1e7 * np.maximum(mean.value, 1e-100))
 
     def natural_parameter(self, mean: Mean) -> Floats:
         return np.log(mean.value)

@@ -8,6 +8,7 @@ from scipy.special import gammaln
 
 from glmserve.core.arrays import Bools, Floats, total
 from glmserve.core.families.base import TINY, Family
+from glmserve.core.families.distributions import CompoundPoisson, Distribution
 from glmserve.core.families.links import LinkName, Mean
 from glmserve.core.families.response import Response
 
@@ -43,7 +44,15 @@ class Tweedie(Family):
         return np.asarray(fitted - y / np.maximum(y, TINY) ** a * (2 / (a * b)))
 
     def log_likelihood(self, response: Response, deviance: float, dispersion: float | None) -> float:
-        return _Series(response.take(np.flatnonzero(response.y > 0)), self.power).log_likelihood(deviance, dispersion)
+        return _Series(response, self.power).best(deviance, dispersion)[0]
+
+    def distribution(self, mean: Mean, precision: Floats, dispersion: float) -> Distribution:
+        a, b = self.power - 1, 2 - self.power
+        scale = dispersion / precision
+        return CompoundPoisson(mean.value**b / (scale * b), b / a, scale * a * mean.value**a)
+
+    def likely_dispersion(self, response: Response, deviance: float, df: float) -> float:
+        return _Series(response, self.power).best(deviance, None)[1] * response.n_rows / df
 
     def natural_parameter(self, mean: Mean) -> Floats:
         return mean.value ** (1 - self.power) / (1 - self.power)
@@ -53,7 +62,7 @@ class Tweedie(Family):
 
         def loss(power: float) -> float:
             deviance = total(replace(self, power=power).unit_deviance(response.y, mean, residual), response.weight)
-            return -_Series(positive, power).log_likelihood(deviance, None)
+            return -_Series(positive, power).best(deviance, None)[0]
 
         best = minimize_scalar(loss, bounds=POWER_BOUNDS, method="bounded", options={"xatol": 1e-6})
         return replace(self, power=float(best.x))
@@ -67,6 +76,7 @@ class _Series:
     """
 
     def __init__(self, rows: Response, power: float) -> None:
+        rows = rows if rows.y.all() else rows.take(np.flatnonzero(rows.y))
         self.alpha = (2 - power) / (power - 1)
         log_y = np.log(rows.y)
         self.constant = -total(log_y, rows.frequency)
@@ -74,10 +84,10 @@ class _Series:
         points = (2 - power) * log_y - np.log(2 - power) + (0 if rows.prior is None else np.log(rows.prior))
         self.points, self.weight = _pooled(points, rows.frequency, 0.02 / np.sqrt(1 + self.alpha))
 
-    def log_likelihood(self, deviance: float, dispersion: float | None) -> float:
-        """At the given dispersion, or else at its maximum, found by Newton's method on log φ."""
+    def best(self, deviance: float, dispersion: float | None) -> tuple[float, float]:
+        """The log-likelihood and φ: at the given φ, or else at the maximum, found by Newton's method on log φ."""
         if deviance <= 0:
-            return np.nan
+            return np.nan, 0.0
         log_scale = float(np.log(dispersion or deviance / self.n_rows))
         for _ in range(60):
             half = deviance / 2 / np.exp(log_scale)
@@ -86,7 +96,7 @@ class _Series:
             if abs(step) < 1e-4:
                 break
             log_scale += float(np.clip(step, -1, 1)) / (1 if bend < 0 else 4)
-        return float(self.constant + value + slope * step / 2)
+        return float(self.constant + value + slope * step / 2), float(np.exp(log_scale + step))
 
     def _terms(self, log_m: Floats) -> Floats:
         """The log of the series for each point, and its first two derivatives in log φ."""

@@ -7,18 +7,20 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from glmserve.core.arrays import Floats, Ints
+from glmserve.core.arrays import Floats
 from glmserve.core.bases.factors import Level
 from glmserve.core.design.design import Design
 from glmserve.core.design.terms import INTERCEPT, Terms
-from glmserve.core.errors import Notice, RefusalError, listing, notice, quote
+from glmserve.core.errors import Notice, RefusalError, counted, listing, notice, quote
 from glmserve.core.families.base import Family
 from glmserve.core.families.gaussian import is_least_squares
 from glmserve.core.families.links import LinkName
 from glmserve.core.families.registry import FamilyName, make_family
 from glmserve.core.families.response import Response
 from glmserve.core.families.tweedie import POWER_BOUNDS
+from glmserve.core.frame import Frame
 from glmserve.core.inference.coefficients import Coefficient, Report
+from glmserve.core.inference.covariance import MODEL_COVARIANCE, AnyCovariance, Sandwich, sandwich
 from glmserve.core.inference.fit import Fit
 from glmserve.core.inference.statistics import Statistics, finite, statistics
 from glmserve.core.solvers.glm import CompleteSeparationError, fit_glm
@@ -35,6 +37,8 @@ class Method:
     link: LinkName | None = None
     shape: float | None = None
     dispersion: float | None = None
+    covariance: AnyCovariance = MODEL_COVARIANCE
+    level: float = 0.95
 
     @property
     def family(self) -> Family:
@@ -96,14 +100,31 @@ def _solve_glm(terms: Terms, design: Design, target: Target, method: Method) -> 
         ) from None
 
 
+def bare_fit(terms: Terms, solution: Solution, method: Method) -> Fit:
+    """Enough to predict means, with nothing of the errors."""
+    family, separation = solution.family, solution.separation
+    magnitudes, none = terms.layout.magnitudes, np.empty((len(solution.weights), 0))
+    return Fit(
+        family_name=method.family_name,
+        link=family.link.name,
+        shape=None if family.shape is None else finite(family.shape),
+        labels=None,
+        weights=solution.weights,
+        estimates=np.empty(0),
+        root=solution.factor.root,
+        well_conditioned=solution.factor.is_well_conditioned,
+        dispersion=None,
+        noise=None,
+        robust_root=None,
+        df=None,
+        aliased_probes=_probes(solution.aliasing, magnitudes),
+        separated_probes=none if separation is None else _probes(separation.null, magnitudes),
+        directions=none if separation is None else separation.directions,
+    )
+
+
 def estimate(
-    terms: Terms,
-    design: Design,
-    target: Target,
-    solution: Solution,
-    method: Method,
-    level: float,
-    row_numbers: Ints | None,
+    terms: Terms, design: Design, frame: Frame, target: Target, solution: Solution, method: Method
 ) -> Estimate:
     response, family, separation = target.response, solution.family, solution.separation
     figures = statistics(
@@ -113,33 +134,45 @@ def estimate(
         known_dispersion=method.dispersion,
         estimated_shape=method.estimates_shape,
     )
-    magnitudes, none = terms.layout.magnitudes, np.empty((len(solution.weights), 0))
-    report = Report(terms, solution)
-    fit = Fit(
-        family_name=method.family_name,
-        link=family.link.name,
-        shape=None if family.shape is None else finite(family.shape),
-        labels=target.labels,
-        weights=solution.weights,
-        estimates=np.where(report.separated, np.nan, report.estimates(design, response)),
-        root=solution.factor.root,
-        well_conditioned=solution.factor.worst_inflation < 1e6,
-        dispersion=figures["dispersion"],
-        df=figures["df_residual"] if family.estimates_dispersion and method.dispersion is None else None,
-        aliased_probes=_probes(solution.aliasing, magnitudes),
-        separated_probes=none if separation is None else _probes(separation.null, magnitudes),
-        directions=none if separation is None else separation.directions,
+    report, notices = Report(terms, solution), _notices(target, solution, method, figures)
+    noise, df, robust_root = figures["dispersion"], None, None
+    if family.estimates_dispersion and method.dispersion is None:
+        df = figures["df_residual"]
+        noise = noise and finite(family.likely_dispersion(response, solution.deviance, df))
+    if figures["dispersion"] and (robust := sandwich(method.covariance, design, response, solution, frame)):
+        robust_root, df = robust.root, robust.df or df
+        notices = [item for item in notices if item["code"] != "overdispersion"] + _robust_notices(robust, target)
+    fit = bare_fit(terms, solution, method).model_copy(
+        update={
+            "labels": target.labels,
+            "estimates": np.where(report.separated, np.nan, report.estimates(design, response)),
+            "dispersion": figures["dispersion"],
+            "noise": noise,
+            "robust_root": robust_root,
+            "df": df,
+        }
     )
-    notices = _notices(target, solution, method, figures)
     if len(report.aliased):
         notices.append(report.aliasing_notice())
     if separation is not None:
-        rows = np.flatnonzero(separation.rows)
-        message, names = report.separation_message(len(rows))
-        notices.append(
-            notice("separation", message, columns=names, rows=rows if row_numbers is None else row_numbers[rows])
+        message, names = report.separation_message(int(separation.rows.sum()))
+        notices.append(notice("separation", message, columns=names, rows=frame.row_numbers(separation.rows)))
+    return Estimate(fit, report.coefficients(fit, method.level), figures, notices)
+
+
+def _robust_notices(robust: Sandwich, target: Target) -> list[Notice]:
+    doubts = []
+    if robust.n_exact_rows:
+        rows = counted(robust.n_exact_rows, "row")
+        doubts.append(
+            f"{rows} with leverage 1 show nothing of their own variance, so the errors of the weights that rest "
+            "on them are too small."
         )
-    return Estimate(fit, report.coefficients(fit, level), figures, notices)
+    if robust.df is not None and robust.df < 9:
+        doubts.append(
+            f"With only {robust.df + 1:.0f} clusters the standard errors are rough, and tend to be too small."
+        )
+    return [notice("unreliable_errors", message, columns=[target.name]) for message in doubts]
 
 
 def _probes(null: NullSpace, magnitudes: Floats) -> Floats:

@@ -40,6 +40,8 @@ class Fit(BaseModel):
     root: Matrix  # (XᵀWX)⁻¹ = root·rootᵀ
     well_conditioned: bool
     dispersion: float | None
+    noise: float | None  # the φ that gives a new observation its distribution
+    robust_root: Matrix | None  # a sandwich covariance is this times its transpose
     df: float | None  # of the t distribution, or None for the normal
     aliased_probes: Matrix
     separated_probes: Matrix
@@ -55,7 +57,7 @@ class Fit(BaseModel):
 
     @cached_property
     def covariance_root(self) -> Floats:
-        return self.root * float(np.sqrt(self.scale))
+        return np.multiply(self.root, np.sqrt(self.scale)) if self.robust_root is None else self.robust_root
 
     def critical_value(self, level: float) -> float:
         tail = (1 - level) / 2
@@ -63,5 +65,4 @@ class Fit(BaseModel):
 
     def p_values(self, statistics: Floats) -> Floats:
         below = -np.abs(statistics)
-        result: Floats = 2 * (special.ndtr(below) if self.df is None else special.stdtr(self.df, below))
-        return result
+        return 2 * np.asarray(special.ndtr(below) if self.df is None else special.stdtr(self.df, below))

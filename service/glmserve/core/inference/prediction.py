@@ -4,10 +4,13 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy import special
 
 from glmserve.core.arrays import Bools, Floats
+from glmserve.core.design.block import Block
 from glmserve.core.design.design import Design
 from glmserve.core.design.terms import Terms
+from glmserve.core.families.gaussian import Gaussian
 from glmserve.core.families.links import Mean
 from glmserve.core.inference.fit import Fit
 
@@ -85,5 +88,30 @@ class Prediction:
         return np.minimum(a, b), np.maximum(a, b)
 
     def prediction_interval(self, level: float, precision: Floats | None) -> tuple[Floats, Floats]:
-        reach = self.fit.critical_value(level) * np.sqrt(self.link_error**2 + self.variance(precision))
-        return self.eta - reach, self.eta + reach
+        """The family's own quantiles, taken as many normal deviates further out as the mean's error calls for."""
+        fit, family = self.fit, self.fit.family
+        precision = np.ones(len(self.eta)) if precision is None else precision
+        noise = np.nan if fit.noise is None else fit.noise
+        variance, error = noise * family.variance(self.mean) / precision, self.std_error
+        if isinstance(family, Gaussian):
+            reach = fit.critical_value(level) * np.sqrt(variance + error**2)
+            return self.mean.value - reach, self.mean.value + reach
+        deviates = fit.critical_value(level) * np.sqrt(1 + error**2 / variance)
+        tail = special.ndtr(-np.minimum(deviates, 8))
+
+        def of_block(block: Block) -> tuple[Floats, Floats]:
+            mean = family.link.to_mean(self.eta[block.rows])
+            return family.distribution(mean, precision[block.rows], noise).interval(tail[block.rows])
+
+        lower, upper = np.hstack([np.empty((2, 0)), *self.design.map(of_block)])
+        if fit.labels is None:
+            # Where the mean's error dwarfs the noise, no quantile is far enough out, and the errors are added instead.
+            lowest, highest = self.confidence_interval(level)
+            near, far = (
+                np.hypot(end - self.mean.value, fit.critical_value(level) * np.sqrt(variance))
+                for end in (lowest, highest)
+            )
+            wide = [np.clip(end, *family.means) for end in (self.mean.value - near, self.mean.value + far)]
+            lower, upper = np.where(deviates > 5, wide, [lower, upper])
+        certain = np.isinf(self.eta) | (variance == 0)
+        return np.where(certain, self.mean.value, lower), np.where(certain, self.mean.value, upper)

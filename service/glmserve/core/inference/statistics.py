@@ -1,5 +1,8 @@
 """The figures that describe a whole fit."""
 
+import math
+from typing import NamedTuple, SupportsFloat
+
 import numpy as np
 from typing_extensions import TypedDict
 
@@ -41,26 +44,33 @@ class Statistics(TypedDict):
     iterations: int
 
 
-def finite(value: float) -> float | None:
-    return float(value) if np.isfinite(value) else None
+def finite(value: SupportsFloat) -> float | None:
+    return float(value) if math.isfinite(value) else None
 
 
-def null_deviance(response: Response, family: Family, intercept: bool) -> float:
-    """The deviance of the offset with an intercept, or of the offset alone. ∞ if that gives no valid mean."""
+class NullModel(NamedTuple):
+    """The offset with an intercept, or the offset alone. The deviance is not finite if that gives no valid mean."""
+
+    level: float
+    deviance: float
+
+
+def null_model(response: Response, family: Family, intercept: bool) -> NullModel:
     objective = Objective(Design(_CONSTANT, [], len(response.y)), response, family)
     if is_least_squares(family):
         gaps = response.y if response.offset is None else response.y - response.offset
-        return _centred_squares(gaps, response) if intercept else total(gaps * gaps, response.weight)
+        return _centred(gaps, response) if intercept else NullModel(0.0, total(gaps * gaps, response.weight))
     start = np.array([level_start(objective) if intercept else 0.0])
     point = objective.at(start)
     if not intercept or point.score[0] ** 2 <= 1e-22 * point.loss * objective.response.total_weight * _information(
         objective
     ):
-        return point.loss
+        return NullModel(start[0], point.loss)
     try:
-        return fit_glm(objective.design, np.ones(1), response, family, start=Start(start)).deviance
+        solution = fit_glm(objective.design, np.ones(1), response, family, start=Start(start))
     except (RefusalError, CompleteSeparationError):
-        return np.nan
+        return NullModel(np.nan, np.nan)
+    return NullModel(solution.weights[0], solution.deviance)
 
 
 def _information(objective: Objective) -> float:
@@ -68,10 +78,10 @@ def _information(objective: Objective) -> float:
     return float(objective.family.working(mean, mean.value).information[0])
 
 
-def _centred_squares(values: Floats, response: Response) -> float:
+def _centred(values: Floats, response: Response) -> NullModel:
     own = response if values is response.y else Response(values, response.prior, None, response.frequency)
     gaps = values - own.mean
-    return float(gaps @ (gaps if response.weight is None else gaps * response.weight))
+    return NullModel(own.mean, float(gaps @ (gaps if response.weight is None else gaps * response.weight)))
 
 
 def is_exact(solution: Solution, response: Response, baseline: float) -> bool:
@@ -88,7 +98,7 @@ def statistics(
     solution: Solution, response: Response, *, intercept: bool, known_dispersion: float | None, estimated_shape: bool
 ) -> Statistics:
     family, n_rows, rank = solution.family, response.n_rows, solution.rank
-    baseline = null_deviance(response, family, intercept)
+    baseline = null_model(response, family, intercept).deviance
     exact = is_exact(solution, response, baseline) or (n_rows <= rank and family.estimates_dispersion)
     deviance, pearson = (0.0, 0.0) if exact else (solution.deviance, solution.pearson)
     estimates_dispersion = family.estimates_dispersion and known_dispersion is None
@@ -100,7 +110,7 @@ def statistics(
     explained, r_squared = 1 - np.divide(deviance, baseline if np.isfinite(baseline) else np.nan), np.nan
     if is_least_squares(family):
         gaps = response.y if response.offset is None else response.y - response.offset
-        r_squared = explained if intercept else 1 - np.divide(deviance, _centred_squares(gaps, response))
+        r_squared = explained if intercept else 1 - np.divide(deviance, _centred(gaps, response).deviance)
     return Statistics(
         n_rows=round(n_rows),
         n_dropped=0,

@@ -35,6 +35,11 @@ class Factor(NamedTuple):
     def worst_inflation(self) -> float:
         return float(self.inflation.max())
 
+    @property
+    def is_well_conditioned(self) -> bool:
+        """Whether root·rootᵀ can be formed and used without losing digits that matter."""
+        return self.worst_inflation < 1e6
+
 
 def unit_diagonal(gram: Floats, columns: Ints) -> tuple[Floats, Floats]:
     """The chosen columns' part of a Gram matrix scaled to a unit diagonal, and their norms."""

@@ -1,0 +1,126 @@
+"""Checking a stored model."""
+
+from typing import cast
+
+import numpy as np
+
+from glmserve.core.arrays import mean
+from glmserve.core.design.design import Design, memory_needed
+from glmserve.core.diagnostics.check import Finding
+from glmserve.core.diagnostics.checks import run_checks, summary
+from glmserve.core.diagnostics.identification import Inflation
+from glmserve.core.diagnostics.influence import row_measures
+from glmserve.core.diagnostics.subject import Subject
+from glmserve.core.diagnostics.term_tests import term_tests
+from glmserve.core.errors import Notice, RefusalError
+from glmserve.core.families.gaussian import is_least_squares
+from glmserve.core.inference.estimation import Target
+from glmserve.core.inference.statistics import finite
+from glmserve.schemas.data import Upload
+from glmserve.schemas.diagnostics import (
+    BiasWeight,
+    Check,
+    Diagnostics,
+    DiagnosticsRequest,
+    RowMeasures,
+    TargetDiagnostics,
+)
+from glmserve.schemas.fit import FitRequest
+from glmserve.schemas.stored import StoredModel
+from glmserve.tables.table import Table
+from glmserve.workflows.bias_variance import bias_variance
+from glmserve.workflows.context import Context
+from glmserve.workflows.replay import held_out_rows, own_rows, subject_of, training_rows
+from glmserve.workflows.training import Training
+from glmserve.workflows.validation import Validator
+
+
+def diagnose(request: DiagnosticsRequest, sent: Table | None, context: Context) -> Diagnostics:
+    model, folds = context.model(request.model_id), request.cross_validation
+    has_rows = sent is not None or request.dataset_id is not None
+    _refuse_what_cannot_apply(request, has_rows)
+    order_by = request.order_by or getattr(model.spec.covariance, "order_by", None)
+    also = [order_by, *([folds.group_by, folds.order_by, request.by] if folds else [])]
+    training = training_rows(model, context, [variable for variable in also if variable])
+    per_row = 8 * (16 + 45 * len(model.fits) * ("rows" in request.include))
+    size = memory_needed(training.frame.n_rows, model.terms.layout.n_functions, 1) + per_row * training.frame.n_rows
+    context.reserve(size, f"Checking a model of {training.frame.n_rows:,} rows")
+    held_out = None
+    if has_rows:
+        held_out = held_out_rows(
+            model, context.table(request, sent), request, [*filter(None, [request.by])], context.limits
+        )
+
+    notices: list[Notice] = held_out.notices if held_out else []
+    results = {}
+    for position, target in enumerate(training.targets):
+        subject = subject_of(model, training, target, order_by, request.seed)
+        inflation = Inflation(subject)
+        findings = run_checks(subject, inflation)
+        results[target.name] = result = TargetDiagnostics(
+            summary=summary(subject, findings),
+            checks={name: _check(finding, model, target.name) for name, finding in findings.items()},
+            vif=inflation.vif(),
+            bias_weight=_bias_weight(subject),
+        )
+        if "terms" in request.include:
+            design = Design.of(model.terms.layout, training.frame)
+            result["terms"] = term_tests(model.terms, design, target, subject.fit, subject.statistics, subject.method)
+        if "rows" in request.include:
+            result["rows"] = _rows(subject, training, target)
+        unseen = (held_out.frame, held_out.targets[position]) if held_out else None
+        if unseen:
+            result["holdout"] = Validator(model, training, target, request.by, notices).held_out(*unseen)
+        if folds:
+            result["cross_validation"] = Validator(model, training, target, request.by, notices).cross_validation(folds)
+        if request.bias_variance:
+            result["bias_variance"] = bias_variance(request.bias_variance, subject, training, unseen, context, notices)
+    return Diagnostics(model_id=model.model_id, diagnostics=results, warnings=notices)
+
+
+def _refuse_what_cannot_apply(request: DiagnosticsRequest, has_rows: bool) -> None:
+    idle = [name for name in Upload.model_fields if getattr(request, name)]
+    if request.by is not None and request.cross_validation is None:
+        idle.append("by")
+    if idle and not has_rows:
+        raise RefusalError("invalid_request", f"`{idle[0]}` applies to held-out rows. Send `data` or a `dataset_id`.")
+
+
+def _check(finding: Finding, model: StoredModel, target: str) -> Check:
+    refit = None
+    if finding.change is not None:
+        spec, change = model.spec, finding.change
+        if "where" in change and spec.where is not None:
+            change = {"where": f"({spec.where}) & {change['where']}"}
+        # With several targets the remedy is for this one alone.
+        refit = FitRequest.model_validate({**dict(spec), "target": [target], "dataset_id": model.dataset_id, **change})
+    return Check(
+        verdict=finding.verdict,
+        message=finding.message,
+        effect=None if finding.effect is None else finite(finding.effect),
+        tests=finding.tests,
+        remedy=finding.remedy,
+        refit=refit,
+    )
+
+
+def _bias_weight(subject: Subject) -> BiasWeight | None:
+    if not (is_least_squares(subject.family) and subject.terms.has_intercept):
+        return None
+    response, weight = subject.response, subject.fit.estimates[0]
+    # The mean fitted value is w₀ + Σ wₖφ̄ₖ, with any offset counted as a function of weight 1.
+    basis_mean = mean(subject.residuals.eta, response.weight) - weight
+    return BiasWeight(weight=finite(weight), target_mean=finite(response.mean), basis_mean=finite(basis_mean))
+
+
+def _rows(subject: Subject, training: Training, target: Target) -> RowMeasures:
+    frame, target = own_rows(training.frame, target)
+    numbers = frame.row_numbers(np.arange(frame.n_rows))
+    measures = row_measures(subject)
+    if subject.frame.n_rows < frame.n_rows:  # a separated row is fitted exactly, and has no leverage or influence
+        places = np.searchsorted(numbers, subject.frame.row_numbers(np.arange(subject.frame.n_rows)))
+        limits = {"fitted": target.response.y, "residual": 0.0, "pearson": 0.0, "deviance": 0.0}
+        for name, values in measures.items():
+            measures[name] = np.full(frame.n_rows, limits.get(name, np.nan))
+            measures[name][places] = values
+    return cast(RowMeasures, {"row": numbers, **measures})

@@ -1,0 +1,72 @@
+"""A stored model's training rows, and further rows with targets, read as its fit read them."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from glmserve.core.design.design import Design
+from glmserve.core.diagnostics.subject import Subject
+from glmserve.core.errors import RefusalError
+from glmserve.core.frame import Frame
+from glmserve.core.inference.covariance import MODEL_COVARIANCE, row_order
+from glmserve.core.inference.estimation import Target
+from glmserve.core.inference.prediction import Prediction
+from glmserve.core.limits import Limits
+from glmserve.schemas.data import Reading
+from glmserve.schemas.stored import StoredModel
+from glmserve.tables.table import Table
+from glmserve.workflows.context import Context
+from glmserve.workflows.scoring import reading_for
+from glmserve.workflows.training import Training, prepare
+
+
+def training_rows(model: StoredModel, context: Context, also: list[str]) -> Training:
+    table, labels = context.dataset(model.dataset_id), {name: fit.labels for name, fit in model.fits.items()}
+    try:
+        return prepare(model.spec, table, context.limits, also=also, labels=labels)
+    except RefusalError as error:
+        if error.code != "unknown_column":
+            raise
+        hint = "Data sent with /fit keeps only the columns that the model uses. To keep all, upload it to /datasets."
+        raise RefusalError(error.code, f"{error.detail} {hint}") from None
+
+
+def held_out_rows(model: StoredModel, table: Table, request: Reading, also: list[str], limits: Limits) -> Training:
+    reading = reading_for(model, request, table, limits)
+    spec = model.spec.model_copy(update={**dict(reading), "missing": "drop", "covariance": MODEL_COVARIANCE})
+    return prepare(spec, table, limits, also=also, labels={name: fit.labels for name, fit in model.fits.items()})
+
+
+def own_rows(frame: Frame, target: Target, *, repeated: bool = False) -> tuple[Frame, Target]:
+    """Just the rows in which this target is present. If `repeated`, each as often as its frequency."""
+    response = target.response
+    if response.frequency is None:
+        return frame, target
+    counts = response.frequency.astype(np.intp) if repeated else response.frequency > 0
+    rows = np.repeat(np.arange(frame.n_rows), counts)
+    response = response.take(rows)
+    if repeated or np.all(response.frequency == 1):
+        response = replace(response, frequency=None)
+    return frame.take(rows), target._replace(response=response)
+
+
+def subject_of(model: StoredModel, training: Training, target: Target, order_by: str | None, seed: int) -> Subject:
+    frame, target = own_rows(training.frame, target)
+    fit, response, design = model.fits[target.name], target.response, Design.of(model.terms.layout, frame)
+    if fit.directions.size:
+        rows = np.flatnonzero(np.isfinite(Prediction.of(fit, design, response.offset).eta))
+        frame, response, design = frame.take(rows), response.take(rows), design.take(rows)
+    return Subject(
+        name=target.name,
+        terms=model.terms,
+        plans=training.plans,
+        method=model.spec.method,
+        fit=fit,
+        statistics=model.statistics[target.name],
+        frame=frame,
+        design=design,
+        response=response,
+        order_by=order_by,
+        order=None if order_by is None else row_order(frame, order_by),
+        seed=seed,
+    )

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from glmserve.core.arrays import Array
 from glmserve.core.columns import MISSING_INTEGER, Column, ColumnType
@@ -21,16 +22,33 @@ class CodedText(NamedTuple):
     cells: pa.ChunkedArray
 
 
-Raw: TypeAlias = Column | list[Any] | CodedText | pa.ChunkedArray
+class PointedText(NamedTuple):
+    """Text among which the reader wrote out true numbers, with a decimal point whatever the request's `decimal`."""
+
+    cells: pa.ChunkedArray
+
+
+Raw: TypeAlias = Column | list[Any] | CodedText | PointedText | pa.ChunkedArray
 
 _SHORT = 1000
 
 
 def typed(name: str, raw: Raw, wanted: ColumnType | None, conventions: Conventions) -> Column:
+    try:
+        return _typed(name, raw, wanted, conventions)
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError, UnicodeDecodeError) as error:
+        raise RefusalError(
+            "invalid_data", f"{quote(name)} cannot be read: {str(error)[:200]}. Save it as numbers or UTF-8 text."
+        ) from None
+
+
+def _typed(name: str, raw: Raw, wanted: ColumnType | None, conventions: Conventions) -> Column:
     if isinstance(raw, list):
         column = _from_list(name, raw, wanted, conventions)
     elif isinstance(raw, CodedText):
         return _from_dictionary(raw.cells, wanted, conventions)
+    elif isinstance(raw, PointedText):
+        return _from_pointed(raw.cells, wanted, conventions)
     elif isinstance(raw, Column):
         column = raw
         if raw.type == "text" and (raw.doubt or wanted not in (None, "text") or conventions.letter_case):
@@ -39,10 +57,10 @@ def typed(name: str, raw: Raw, wanted: ColumnType | None, conventions: Conventio
         column = _from_arrow(name, raw, wanted, conventions)
     if wanted in (None, column.type) or column.type == "text":
         return column
-    looks_like_20241231 = wanted == "datetime" and column.type == "number" and column.extent.low > 1e7
-    if wanted in ("text", "boolean") or looks_like_20241231:
+    # A number may be 20241231, but as a count of days or seconds it does not say since when.
+    if wanted != "number":
         return from_codes(*column.factor, wanted, conventions)
-    return replace(column, type=wanted or column.type)
+    return replace(column, type=wanted)
 
 
 def _from_list(name: str, values: list[Any], wanted: ColumnType | None, conventions: Conventions) -> Column:
@@ -65,10 +83,14 @@ def _from_list(name: str, values: list[Any], wanted: ColumnType | None, conventi
     except (pa.ArrowException, OverflowError):
         for row, value in enumerate(values):
             _refuse_nested(name, row, value)
-        cells = as_cells(values)
-        # JSON's own numbers always have a decimal point.
-        conventions = replace(conventions, seen_decimal=".")
+        return _from_pointed(as_cells(values), wanted, conventions)
     return _from_arrow(name, cells, wanted, conventions)
+
+
+def _from_pointed(cells: pa.ChunkedArray, wanted: ColumnType | None, conventions: Conventions) -> Column:
+    if conventions.decimal == "," and wanted != "text":
+        cells = pc.replace_substring_regex(cells, r"^(-?[0-9]+)\.([0-9]+(?:e[-+][0-9]+)?)$", r"\1,\2")
+    return from_cells(cells, wanted, replace(conventions, seen_decimal="."))
 
 
 def _refuse_nested(name: str, row: int, value: object) -> None:
@@ -80,11 +102,14 @@ def _refuse_nested(name: str, row: int, value: object) -> None:
 
 def _from_arrow(name: str, cells: pa.ChunkedArray, wanted: ColumnType | None, conventions: Conventions) -> Column:
     kind, types = cells.type, pa.types
-    if types.is_dictionary(kind):
+    if types.is_dictionary(kind) and _is_text(kind.value_type):
         # A writer that chose a dictionary meant a factor, even if its labels are digits.
-        return _from_dictionary(cells, wanted or ("text" if _is_text(kind.value_type) else None), conventions)
+        return _from_dictionary(cells, wanted or "text", conventions)
+    if types.is_dictionary(kind) and (types.is_primitive(kind.value_type) or types.is_decimal(kind.value_type)):
+        return _from_arrow(name, cells.cast(kind.value_type), wanted, conventions)
     if _is_text(kind):
-        return from_cells(cells.cast(pa.large_string()) if types.is_string_view(kind) else cells, wanted, conventions)
+        is_plain = types.is_string(kind) or types.is_large_string(kind)
+        return from_cells(cells if is_plain else cells.cast(pa.large_string()), wanted, conventions)
     if types.is_boolean(kind):
         return Column("boolean", cells.cast(pa.float64()).to_numpy())
     if types.is_date(kind) or types.is_timestamp(kind):
@@ -97,7 +122,7 @@ def _from_arrow(name: str, cells: pa.ChunkedArray, wanted: ColumnType | None, co
         return Column("number", _floats(cells))
     if types.is_decimal(kind) or types.is_time(kind):
         return from_cells(cells.cast(pa.string()), wanted, Conventions(decimal="."))
-    raise RefusalError("invalid_data", f"{quote(name)} holds values of type {quote(kind)}. A cell is one plain value.")
+    raise RefusalError("invalid_data", f"{quote(name)} has the type {quote(kind)}. Save it as numbers, dates or text.")
 
 
 def _from_dictionary(cells: pa.ChunkedArray, wanted: ColumnType | None, conventions: Conventions) -> Column:
@@ -108,7 +133,8 @@ def _from_dictionary(cells: pa.ChunkedArray, wanted: ColumnType | None, conventi
 
 
 def _is_text(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_string_view(kind))
+    """Some writers do not mark their strings as UTF-8."""
+    return kind in (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary(), pa.binary_view())
 
 
 def _floats(cells: pa.ChunkedArray) -> Array:

@@ -12,6 +12,7 @@ import pyarrow.parquet
 from glmserve.core.columns import Column, Doubt, Extent
 from glmserve.core.errors import RefusalError
 from glmserve.core.limits import Limits
+from glmserve.tables.arrow_size import unpacked_size
 from glmserve.tables.column_types import CodedText
 from glmserve.tables.conventions import Conventions
 from glmserve.tables.table import Table, checked_names, is_row_labels
@@ -37,6 +38,7 @@ def read_parquet(data: memoryview, limits: Limits) -> Table:
 
 
 def read_arrow(data: memoryview, limits: Limits) -> Table:
+    limits.check("max_decompressed_size", unpacked_size(data), _UNPACKS)
     try:
         buffer = pa.py_buffer(data)
         batches: Iterable[pa.RecordBatch]

@@ -65,7 +65,8 @@ def read_dates(texts: pa.Array, conventions: Conventions, *, declared: bool) -> 
         if spelling == _EITHER_ORDER:
             swapped, as_written = _days(fields, month, day), days[found]
             lead = int(np.isfinite(as_written).sum()) - int(np.isfinite(swapped).sum())
-            dotted = matches(chosen, r"^\d+\.").all()  # no country writes month.day.year
+            # No country writes month.day.year, but 1.2.10 may be no date at all.
+            dotted = matches(chosen, r"^(?:\d\d\.\d\d\.|\d+\. ?\d+\. ?\d{4})").all()
             if conventions.date_order == "month_first" or (conventions.date_order is None and lead < 0):
                 days[found] = swapped
             elif conventions.date_order is None and lead == 0 and not dotted:

@@ -8,23 +8,29 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
-from glmserve.core.errors import Notice, RefusalError
+from glmserve.core.errors import Notice, RefusalError, notice, quote
 from glmserve.core.limits import Limits
 from glmserve.tables.conventions import Conventions
 from glmserve.tables.numbers import decimal_mark_in
 from glmserve.tables.sheets import HEAD_ROWS, Header, Row, as_table, find_header, gather
 from glmserve.tables.table import Table
+from glmserve.tables.text import is_value
 
 # Arrow's reader is many times faster, but slow to start and strict. Python's takes small and irregular files.
 _LEAST_FOR_ARROW = 2**16
+_LAST_BYTES = 2**13
 _STATED_SEPARATOR = re.compile(rb'"?sep=(.)"?[\r\n]+')
 csv.field_size_limit(2**30)
 
 
 def read_csv(data: memoryview, limits: Limits) -> Table:
+    if 0 in data[:8]:  # UTF-16 without a byte order mark would pass as UTF-8
+        raise _not_utf8(0)
     data = data[3:] if bytes(data[:3]) == codecs.BOM_UTF8 else data
     stated = _STATED_SEPARATOR.match(data[:12])
     data = data[stated.end() :] if stated else data
@@ -36,27 +42,50 @@ def read_csv(data: memoryview, limits: Limits) -> Table:
     seen = decimal_mark_in([cell for _, row in head[header.position + 1 :] for cell in row])
     conventions = Conventions(seen_decimal=seen, semicolons=separator == ";")
 
-    columns, notices = None, list[Notice]()
-    if len(data) >= _LEAST_FOR_ARROW and not any(f'{separator} "' in line for line in lines):
+    body = None
+    if len(data) >= _LEAST_FOR_ARROW and not _has_spaced_quotes(data, lines, separator):
         skipped = sum(len(line.encode()) for line in islice(_lines(data), head[header.position][0]))
-        columns = _read_regular(data[skipped:], separator, header, head)
-    if columns is None:
-        columns, notices = gather(islice(_rows(_lines(data), separator), header.position + 1, None), len(header.names))
+        body = _read_large(data[skipped:], separator, header, head)
+    rows = islice(_rows(_lines(data), separator), header.position + 1, None)
+    columns, notices = body or gather(rows, len(header.names))
+    notices = header.notices + notices + _swallowed_rows(columns, separator)
     return as_table(header.names, columns, conventions, notices, limits)
+
+
+def _has_spaced_quotes(data: memoryview, lines: list[str], separator: str) -> bool:
+    """Arrow takes a quote after a space as part of the value."""
+    is_spaced = any(f"{separator} " in line for line in lines)
+    return is_spaced and re.search(re.escape(separator.encode()) + b' +"', data) is not None
+
+
+def _swallowed_rows(columns: list[pa.ChunkedArray], separator: str) -> list[Notice]:
+    """Two stray quotes in a column of text make one cell of the rows between them."""
+    for column in columns if len(columns) > 1 else ():
+        if not len(column) or is_value(column[0].as_py() or ""):
+            continue
+        if any((np.frombuffer(chunk.buffers()[2] or b"", np.uint8) == ord("\n")).any() for chunk in column.chunks):
+            breaks, separators = (
+                pc.count_substring(column, mark).fill_null(0).to_numpy() for mark in ("\n", separator)
+            )
+            if len(rows := np.flatnonzero((breaks > 0) & (separators == breaks * (len(columns) - 1)))):
+                message = f"The cell {quote(column[rows[0]])} seems to hold whole rows. Look for a stray quote."
+                return [notice("stray_quote", message, rows=rows)]
+    return []
 
 
 def _lines(data: memoryview) -> Iterator[str]:
     try:
-        for line in io.TextIOWrapper(pa.BufferReader(pa.py_buffer(data)), "utf-8", newline=""):
-            if "\0" in line:
-                raise UnicodeDecodeError("utf-8", b"\0", 0, 1, "binary")
-            yield line
+        yield from io.TextIOWrapper(pa.BufferReader(pa.py_buffer(data)), "utf-8", newline="")
     except UnicodeDecodeError as error:
-        raise RefusalError(
-            "invalid_data",
-            f"The file is not UTF-8 text (it holds the byte 0x{error.object[error.start]:02X}). Save it as UTF-8, or "
-            "name its `encoding`: 'cp1252' for Excel's plain CSV in the West, 'utf-16' for its Unicode text.",
-        ) from None
+        raise _not_utf8(error.object[error.start]) from None
+
+
+def _not_utf8(byte: int) -> RefusalError:
+    return RefusalError(
+        "invalid_data",
+        f"The file is not UTF-8 text (it holds the byte 0x{byte:02X}). Save it as UTF-8, or name its `encoding`: "
+        "'cp1252' for Excel's plain CSV in the West, 'utf-16' for its Unicode text.",
+    )
 
 
 def _rows(lines: Iterator[str], separator: str) -> Iterator[tuple[int, Row]]:
@@ -95,6 +124,22 @@ def _separator(lines: list[str]) -> str:
     return best if scores[best] else ","
 
 
+def _read_large(
+    body: memoryview, separator: str, header: Header, head: list[tuple[int, Row]]
+) -> tuple[list[pa.ChunkedArray], list[Notice]] | None:
+    """Arrow reads all but the last lines, where notes may be. None if either part is irregular."""
+    start = max(len(body) - _LAST_BYTES - 50 * len(header.names), 0)
+    if (cut := re.compile(rb"[\r\n]+").search(body, start)) is None:
+        return None
+    if (columns := _read_regular(body[: cut.end()], separator, header, head)) is None:
+        return None
+    try:
+        ends, notices = gather(_rows(_lines(body[cut.end() :]), separator), len(columns))
+    except RefusalError:
+        return None  # reading from the top finds the line's number
+    return [pa.chunked_array(a.chunks + b.chunks) for a, b in zip(columns, ends, strict=True)], notices
+
+
 def _read_regular(
     body: memoryview, separator: str, header: Header, head: list[tuple[int, Row]]
 ) -> list[pa.ChunkedArray] | None:
@@ -113,7 +158,7 @@ def _read_regular(
     except pa.ArrowInvalid:
         return None
     columns: list[pa.ChunkedArray] = table.columns
-    ends_oddly = "\n" in (columns[-1][-1].as_py() or "") or sum(c[-1].is_valid for c in columns) < 2 <= width
-    if ends_oddly or any(extra.null_count < len(extra) for extra in columns[len(header.names) :]):
+    in_quotes = not table.num_rows or (columns[-1][-1].as_py() or "").endswith(("\r", "\n"))
+    if in_quotes or any(extra.null_count < len(extra) for extra in columns[len(header.names) :]):
         return None
     return columns[: len(header.names)]

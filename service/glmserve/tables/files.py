@@ -14,13 +14,14 @@ from glmserve.tables.json_data import from_json, parse_json
 from glmserve.tables.table import Table
 from glmserve.tables.workbook import read_workbook
 
-_JSON_START = re.compile(rb'(?:\xef\xbb\xbf)?\s*(?:\{\s*["}]|\[\s*[{\[\]])')
+# JSON under a comment or a Markdown fence is refused as JSON, which says more than reading it as CSV would.
+_JSON_START = re.compile(rb'(?:\xef\xbb\xbf)?\s*(?:(?://|```).*\n\s*)?(?:\{\s*["}]|\[\s*[{\[\]])')
 _BINARY_READERS = {
-    b"PAR1": read_parquet,
-    b"ARRO": read_arrow,
-    b"\xff\xff\xff\xff": read_arrow,
-    b"PK\x03\x04": read_workbook,
+    re.compile(rb"PAR1[\x00-\x08\x0e-\x1f]"): read_parquet,
+    re.compile(rb"ARROW1\0\0|\xff{4}"): read_arrow,
+    re.compile(rb"PK\x03\x04"): read_workbook,
 }
+_BEST_DEFLATE_RATIO = 1032
 
 
 def looks_like_json(data: memoryview) -> bool:
@@ -30,8 +31,9 @@ def looks_like_json(data: memoryview) -> bool:
 def read_file(data: memoryview, encoding: str | None, limits: Limits) -> Table:
     data = unzipped(data, limits)
     start = bytes(data[:8])
-    if start[:4] in _BINARY_READERS and (start[:4] != b"ARRO" or start == b"ARROW1\0\0"):
-        return _BINARY_READERS[start[:4]](data, limits)
+    for signature, reader in _BINARY_READERS.items():
+        if signature.match(start):
+            return reader(data, limits)
     if start[:4] == b"\xd0\xcf\x11\xe0":
         raise RefusalError("invalid_data", "This is an old or password-protected Excel file. Save it as xlsx or CSV.")
     data = as_utf8(data, encoding)
@@ -42,6 +44,9 @@ def unzipped(data: memoryview, limits: Limits) -> memoryview:
     if bytes(data[:2]) != b"\x1f\x8b":
         return data
     what = "The gzip data unpacks to {} or more"
+    # The last four bytes state the size, modulo 4 GiB. In a file that is cut short they are noise.
+    if (stated := int.from_bytes(data[-4:], "little")) <= _BEST_DEFLATE_RATIO * len(data):
+        limits.check("max_decompressed_size", stated, "Unless it is cut short, the gzip data unpacks to {}")
     plain = bytearray()
     try:
         with gzip.open(io.BytesIO(data)) as stream:

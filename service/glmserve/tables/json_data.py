@@ -16,6 +16,7 @@ from glmserve.tables.table import Table, checked_names, is_row_labels
 # Parsed JSON takes several times the room of its text.
 _BYTES_PER_CHARACTER = 8
 _FEW_ROWS = 200
+_SHAPES = "`data` is an object of columns, or an array of row objects (in pandas, `orient='records'`)."
 _ARROW_TYPES = {str: pa.string(), bool: pa.bool_()}
 
 
@@ -62,7 +63,7 @@ def from_json(data: Any, limits: Limits) -> Table:
     if isinstance(data, list):
         if set(map(type, data)) - {dict}:
             row = next(index for index, item in enumerate(data) if not isinstance(item, dict))
-            raise RefusalError("invalid_data", f"Row {row} of the data is not an object of column names and values.")
+            raise RefusalError("invalid_data", f"Row {row} of the data is not an object. {_SHAPES}")
         keys = set().union(*data)
         ordered = data[0] if data and len(data[0]) == len(keys) else dict.fromkeys(chain.from_iterable(data))
         names = [
@@ -73,13 +74,13 @@ def from_json(data: Any, limits: Limits) -> Table:
         )
         return Table(_columns_of(data, names), len(data))
     if not isinstance(data, dict):
-        raise RefusalError("invalid_request", "`data` is an object of columns, or an array of row objects.")
+        raise RefusalError("invalid_request", _SHAPES)
     if data and not any(isinstance(values, list | dict) for values in data.values()):
         return from_json([data], limits)
     first = next(iter(checked_names(data, limits)), "")
     for name, values in data.items():
         if not isinstance(values, list):
-            raise RefusalError("invalid_data", f"The column {quote(name)} is not a list of values.")
+            raise RefusalError("invalid_data", f"The column {quote(name)} is not a list of values. {_SHAPES}")
         if len(values) != len(data[first]):
             raise RefusalError(
                 "invalid_data",

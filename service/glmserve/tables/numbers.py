@@ -1,4 +1,4 @@
-"""Text to numbers, as people write them: 1,234.5 and 1.234,5, $12, 7%, (300)."""
+"""Text to numbers, as people write them: 1,234.5 and 1.234,5, $12, 7%, (300), 4.50-."""
 
 import re
 from typing import NamedTuple
@@ -18,7 +18,8 @@ MISSING_MARKERS = pa.array(
 
 _SPACES = " \u00a0\u202f\u2009'’"
 _CURRENCY = "[$€£¥₹]"
-_ZERO_PADDED = r"^0[0-9]+$"
+# Digits that a number would not keep: a leading zero, or more of them than 64 bits hold.
+CODE = r"^0[0-9]+$|^[0-9]{19,}$"
 _EITHER_WAY = r"^[^0-9]*[1-9][0-9]{0,2}[.,][0-9]{3}[^0-9]*$"
 
 
@@ -26,8 +27,9 @@ def _pattern(mark: Mark) -> str:
     group = f"[{',' if mark == '.' else '.'}{_SPACES}]"
     whole = f"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:{group}[0-9]{{3}})+|[1-9][0-9]?(?:,[0-9]{{2}})+,[0-9]{{3}})"
     digits = f"(?:{whole}(?:[{mark}][0-9]*)?|[{mark}][0-9]+)(?:[eE][-+]?[0-9]+)?"
-    amount = f"(?:{_CURRENCY}[{_SPACES}]?[-−]?)?{digits}(?:[{_SPACES}]?(?:{_CURRENCY}|%))?"
-    return rf"^(?:[-+−]?{amount}|{_CURRENCY}?\({amount}\)|[-+]?(?i:inf|infinity))$"
+    amount = f"(?:{_CURRENCY}[{_SPACES}]*[-−]?)?{digits}(?:[{_SPACES}]?(?:{_CURRENCY}|%))?"
+    negative = rf"(?:{_CURRENCY} *)?\({amount}\)|{whole}[{mark}][0-9]+-"
+    return rf"^(?:[-+−–]?{amount}|{negative}|[-+]?(?i:inf|infinity))$"
 
 
 PATTERNS: dict[Mark, str] = {".": _pattern("."), ",": _pattern(",")}
@@ -79,7 +81,7 @@ def plain_numbers(cells: pa.ChunkedArray, conventions: Conventions) -> Array | N
     head = values[:256]
     if np.array_equal(head, np.floor(head), equal_nan=True):
         padded = cells.filter(pc.and_(pc.starts_with(cells, "0"), pc.greater(pc.binary_length(cells), 1)))
-        if pc.any(pc.match_substring_regex(padded, _ZERO_PADDED)).as_py():
+        if pc.any(pc.match_substring_regex(padded, CODE)).as_py():
             return None
         if 2**53 <= np.fmax.reduce(np.abs(values), initial=0) < np.inf:
             return _long_integers(cells, values)
@@ -99,11 +101,11 @@ def _cast(cells: pa.ChunkedArray) -> Array | None:
     return values
 
 
-def _long_integers(cells: pa.ChunkedArray, rounded: Array) -> Array:
+def _long_integers(cells: pa.ChunkedArray, rounded: Array) -> Array | None:
     try:
         exact: Array = cells.cast(pa.int64()).fill_null(MISSING_INTEGER).to_numpy()
     except pa.ArrowInvalid:
-        return rounded
+        return None if pc.any(pc.match_substring_regex(cells, CODE)).as_py() else rounded
     return exact
 
 
@@ -120,10 +122,11 @@ def read_numbers(texts: pa.Array, counts: Array, conventions: Conventions, *, de
             mark = conventions.seen_decimal
         elif has_comma or not conventions.dot_is_decimal:
             ambiguous = either
-    found = valid[mark] if declared else valid[mark] & ~matches(texts, _ZERO_PADDED)
+    found = valid[mark] if declared else valid[mark] & ~matches(texts, CODE)
     chosen = texts.filter(found)
     bare = pc.replace_substring_regex(chosen, rf"[{_SPACES}{',' if mark == '.' else '.'}%)]|{_CURRENCY}|^\+", "")
-    bare = pc.replace_substring(pc.replace_substring_regex(bare, r"[-+(−][-−]|[(−]", "-"), ",", ".")
+    bare = pc.replace_substring(pc.replace_substring_regex(bare, r"[-+(−–][-−]|[(−–]", "-"), ",", ".")
+    bare = pc.replace_substring_regex(bare, r"^(.*)-$", r"-\1")
     values = np.full(len(texts), np.nan)
     values[found] = bare.cast(pa.float64()).to_numpy() / np.where(matches(chosen, "%"), 100, 1)
     return Numbers(values, found, ambiguous)

@@ -1,33 +1,35 @@
 """What CSV files and worksheets share: a header somewhere near the top, blank rows, notes and totals at the bottom."""
 
 import re
-import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from glmserve.core.arrays import Ints
 from glmserve.core.errors import Notice, RefusalError, counted, notice, quote
 from glmserve.core.limits import Limits
+from glmserve.tables.column_types import PointedText
 from glmserve.tables.conventions import Conventions
 from glmserve.tables.table import Table, checked_names, is_row_labels
-from glmserve.tables.text import from_cells, is_filled
+from glmserve.tables.text import is_filled, is_value, tidy
+from glmserve.tables.totals import without_totals
 
 Row = Sequence[str]
 
 HEAD_ROWS = 100
-_NUMERIC = re.compile(r"\s*[-+$€£]?[.,]?[0-9][-0-9.,/: ]*%?\s*")
-_TOTAL = re.compile(
-    r"((grand|overall) )?(totals?|sum|summe|gesamt(summe)?|totaal|totale|average|mean)[:.]?", re.IGNORECASE
-)
+# What statistics offices, database shells, Markdown and DOS put under a table.
+_FOOTER = re.compile(r"\s*(?:(?:sources?|notes?|quelle) ?:|\([0-9]+ rows?\b|```|\x1a)", re.IGNORECASE)
 
 
 class Header(NamedTuple):
     position: int
     names: list[str]
+    notices: list[Notice]
 
 
 def _filled(row: Row) -> list[int]:
@@ -44,28 +46,33 @@ def find_header(head: Sequence[Row]) -> Header:
     width = max(size for size, count in usual if 3 * count >= usual[0][1])
     least = max(width - 1 - width // 5, min(width, 2))
     wide = [index for index in used if len(filled[index]) >= least]
-    has_numbers = [any(map(_NUMERIC.fullmatch, head[index])) for index in wide[:12]]
-    position = wide[0]
-    for rank in range(1, len(has_numbers) - 1):
-        # A title can be as wide as a narrow table. It gives way to a later row of words that is set apart, or wider.
-        later = wide[rank]
-        stands_out = not filled[later - 1] or len(filled[later]) > len(filled[position]) + (filled[position][0] > 0)
-        if (
-            stands_out
-            and not has_numbers[rank]
-            and has_numbers[rank + 1]
-            and rank <= 6
-            and sum(has_numbers[:rank]) <= 2
-        ):
-            position = later
-            break
-    names = [unicodedata.normalize("NFC", " ".join(cell.strip().splitlines())) for cell in head[position]]
-    names = names[: filled[position][-1] + 1]
+    position = _header_among(wide, head, filled)
+    names = [tidy(" ".join(cell.splitlines())) for cell in head[position][: filled[position][-1] + 1]]
     body = [index for index in used if index > position]
-    labels = {head[index][0] for index in body}
+    labels = {head[index][0] for index in body if head[index]}
     if len(names) > 1 and body and len(labels) == len(body) and all(filled[i][-1] == len(names) for i in body):
-        names = ["", *names]  # R's write.table leaves the row labels' name out altogether
-    return Header(position, names)
+        # R's write.table leaves the row labels' name out altogether, but an unquoted 1,5 looks the same.
+        message = "Each row has one cell more than the header, so its first cell was taken as a row label."
+        return Header(position, ["", *names], [notice("row_labels", message)])
+    return Header(position, names, [])
+
+
+def _header_among(wide: list[int], head: Sequence[Row], filled: list[list[int]]) -> int:
+    first, cells = wide[0], filled[wide[0]]
+    has_values = [any(map(is_value, head[index])) for index in wide[:12]]
+    for rank in range(1, min(len(has_values) - 1, 7)):
+        # A title can be as wide as a narrow table. It gives way to a later row of words that stands out.
+        later = wide[rank]
+        set_apart = not filled[later - 1] or head[later - 1][0].startswith("#") or (rank == 1 and has_values[0])
+        extra = len(filled[later]) - len(cells)
+        stands_out = (set_apart and extra >= -(filled[later][0] > 0)) or extra > (cells[0] > 0)
+        if stands_out and not has_values[rank] and has_values[rank + 1] and sum(has_values[:rank]) <= 2:
+            return later
+    # In a narrow table, unnamed columns of row labels leave the header looking like a title.
+    before = filled[first - 1] if first else []
+    if has_values[0] and before and before[0] > cells[0] and before == cells[-len(before) :]:
+        return first - 1
+    return first
 
 
 def gather(rows: Iterable[tuple[int, Row]], width: int) -> tuple[list[pa.ChunkedArray], list[Notice]]:
@@ -73,25 +80,28 @@ def gather(rows: Iterable[tuple[int, Row]], width: int) -> tuple[list[pa.Chunked
     chunks: list[list[pa.Array]] = [[] for _ in range(width)]
     notes: list[tuple[int, Row]] = []
 
-    def regular() -> Iterable[Row]:
-        after_blank = False
-        for line, row in rows:
-            if not any(map(str.strip, row)):
-                after_blank = True
-            elif width > 1 and (after_blank or notes) and _is_note(row, width):
-                notes.append((line, row))
-            elif len(row) < width or any(map(str.strip, row[width:])):
-                raise _ragged(line, row, width)
-            else:
-                for earlier, note in notes:  # it was a row after all
-                    if len(note) < width:
-                        raise _ragged(earlier, note, width)
-                    yield note[:width]
-                notes.clear()
-                after_blank = False
-                yield row[:width]
+    def fitted(line: int, row: Row) -> Row:
+        if len(row) < width or any(map(str.strip, row[width:])):
+            raise _ragged(line, row, width)
+        return row[:width]
 
-    remaining = iter(regular())
+    def regular() -> Iterator[Row]:
+        after_blank, first_cells = False, set[str]()
+        for line, row in rows:
+            if not any(map(str.strip, row)) and not (width == len(row) == 1):
+                after_blank = True
+            elif (
+                first_cells and row[0] not in first_cells and _is_note(row, width, set_apart=after_blank or bool(notes))
+            ):
+                notes.append((line, row))
+            else:
+                yield from (fitted(*note) for note in notes)  # they were rows after all
+                yield fitted(line, row)
+                notes.clear()
+                first_cells.add(row[0] or " ")
+                after_blank = False
+
+    remaining = regular()
     while batch := list(islice(remaining, 20_000)):
         for chunk, cells in zip(chunks, zip(*batch, strict=True), strict=True):
             chunk.append(pa.array([cell or None for cell in cells], pa.string()))
@@ -99,9 +109,19 @@ def gather(rows: Iterable[tuple[int, Row]], width: int) -> tuple[list[pa.Chunked
     return [pa.chunked_array(chunk, pa.string()) for chunk in chunks], [notice("notes_ignored", message)] * bool(notes)
 
 
-def _is_note(row: Row, width: int) -> bool:
+def _is_note(row: Row, width: int, *, set_apart: bool) -> bool:
+    """Whether a row reads as a remark, should no data follow it."""
+    is_footer = _FOOTER.match(row[0]) is not None
+    if len(row) >= width and not (set_apart or is_footer):
+        return False
     filled = _filled(row)
-    return (filled == [0] or len(row) < width) and not _NUMERIC.fullmatch(row[filled[0]])
+    if is_footer:
+        return set_apart or len(filled) == 1 or len(row) != width
+    if width == 1 or not filled or is_value(first := row[filled[0]].strip()):
+        return False
+    if len(row) >= width:
+        return filled == [0]
+    return first[0] in "#*" or (set_apart and (len(filled) == 1 or " " in first))
 
 
 def _ragged(line: int, row: Row, width: int) -> RefusalError:
@@ -113,56 +133,43 @@ def _ragged(line: int, row: Row, width: int) -> RefusalError:
 
 
 def as_table(
-    names: list[str], columns: list[pa.ChunkedArray], conventions: Conventions, notices: list[Notice], limits: Limits
+    names: list[str],
+    columns: list[pa.ChunkedArray],
+    conventions: Conventions,
+    notices: list[Notice],
+    limits: Limits,
+    pointed: Collection[int] = (),
 ) -> Table:
+    """The columns at the positions `pointed` hold fractions that the reader wrote out."""
     cells = pa.table(columns, [str(index) for index in range(len(columns))])
-    blank = np.arange(cells.num_rows)
-    for column in columns:
-        blank = blank[~is_filled(column if len(blank) == len(column) else column.take(blank))]
-        if not len(blank):
-            break
-    if len(blank):
-        cells = cells.take(np.delete(np.arange(cells.num_rows), blank))
-    if (reason := _total_in_last_row(cells, conventions)) is not None:
-        cells = cells.slice(0, cells.num_rows - 1)
-        notices = [*notices, notice("total_row", f"The last row was left out: {reason}.", rows=np.array([len(cells)]))]
+    limits.check("max_decompressed_size", 8 * cells.num_rows * cells.num_columns, "As numbers, the cells take {}")
+    # In a table of one column an empty cell is a gap, and the blank lines are already gone.
+    if len(columns) > 1 and len(filler := np.append(_blank_rows(columns), _repeated_headers(names, columns))):
+        cells = cells.take(np.delete(np.arange(cells.num_rows), filler))
+    cells, about_totals = without_totals(cells, conventions)
     start = next((index for index, name in enumerate(names) if name or is_filled(cells[index]).any()), 0)
     kept = [
-        (name or f"column {index + 1}", cells[index])
+        (name or f"column {index + 1}", PointedText(cells[index]) if index in pointed else cells[index])
         for index, name in enumerate(names)
         if index >= start and not is_row_labels(name, index - start) and (name or is_filled(cells[index]).any())
     ]
     checked_names((name for name, _ in kept), limits)
-    return Table(dict(kept), cells.num_rows, conventions, notices)
+    return Table(dict(kept), cells.num_rows, conventions, notices + about_totals)
 
 
-def _total_in_last_row(cells: pa.Table, conventions: Conventions) -> str | None:
-    if cells.num_rows < 3:
-        return None
-    last = [(column[-1].as_py() or "").strip() for column in cells.columns]
-    words = [index for index, cell in enumerate(last) if cell and not _NUMERIC.fullmatch(cell)]
-    if words:
-        column, label = cells[words[0]], last[words[0]]
-        others_plain = all(_TOTAL.fullmatch(last[index]) or last[index] in ("-", "All", "all") for index in words[1:])
-        if _TOTAL.fullmatch(label) and others_plain and column.index(column[-1]).as_py() == len(column) - 1:
-            return f"it is labelled {quote(label)}"
-        return None
-    figures = [index for index, cell in enumerate(last) if cell]
-    if cells.num_rows < 5 or (len(figures) == len(last) < 2):
-        return None
-    for index in figures:
-        # A total of many rows is far above the few before it, so most tables are cleared without reading on.
-        for start in (max(cells.num_rows - 50, 0), 0):
-            column = from_cells(cells[index].slice(start), "number", conventions)
-            if column.type != "number":
-                return None
-            value, above = column.numbers[-1], column.numbers[:-1]
-            if start and np.nanmin(above, initial=0) >= 0 and np.nansum(above) > value:
-                return None
-        if (
-            value == 0
-            or np.count_nonzero(np.nan_to_num(above)) < 3
-            or not abs(np.nansum(above) - value) <= 1e-4 * abs(value)
-        ):
-            return None
-    return "each of its numbers is the sum of the column above it"
+def _blank_rows(columns: list[pa.ChunkedArray]) -> Ints:
+    rows = np.arange(len(columns[0]))
+    for column in columns:
+        if len(rows):
+            rows = rows[~is_filled(column if len(rows) == len(column) else column.take(rows))]
+    return rows
+
+
+def _repeated_headers(names: list[str], columns: list[pa.ChunkedArray]) -> Ints:
+    """Files that were joined end to end keep each part's header."""
+    rows = np.arange(0 if all(map(is_value, filter(None, names))) else len(columns[0]))
+    for name, column in zip(reversed(names), reversed(columns), strict=True):
+        if name and len(rows):
+            same = pc.equal(column if len(rows) == len(column) else column.take(rows), name)
+            rows = rows[same.fill_null(False).to_numpy()]
+    return rows

@@ -14,11 +14,15 @@ from glmserve.core.columns import Column, ColumnType, Doubt
 from glmserve.core.errors import quote
 from glmserve.tables.conventions import Conventions
 from glmserve.tables.dates import iso_dates, read_dates
-from glmserve.tables.numbers import MISSING_MARKERS, Numbers, matches, plain_numbers, read_numbers
+from glmserve.tables.numbers import CODE, MISSING_MARKERS, Numbers, matches, plain_numbers, read_numbers
 
 _MARKERS = frozenset(MISSING_MARKERS.to_pylist())
 _MAY_BE_TYPED = re.compile(r"[^A-Za-z]*[0-9]|[A-Za-z]{3,9}[.,]?[- ].*[0-9]|[-+]?inf", re.IGNORECASE)
-_PLACEHOLDER = r"^(?:[-–—.?*]+|#[A-Z/0]+[!?]?|[<>] ?[0-9.,]+|(?i:missing|unknown|n\.?d\.?))$"
+_FIGURE = re.compile(r"[-+−($€£ ]*[.,]?[0-9][-0-9.,/:' \u00a0\u202f]*(?:[eET][-+0-9:.Z]+)?[%)$€£ ]*")
+_INVISIBLE = re.compile("[\0\u200b\u200e\u200f\u2060\ufeff]")
+_OTHER_NUMBER = r"^-?[0-9]+[.,][0-9]+$|^[0-9][0-9.,]*-$"
+_OTHER_DATE = r"^[0-9]+/[0-9]+/[0-9]+$|^[0-9]{4}-[0-9]{2}-[0-9]{2}$"
+_PLACEHOLDER = r"^(?:[-–—.?*]+|[$€£] *-|#[A-Z/0]+[!?]?|[<>] ?[0-9.,]+|(?i:missing|unknown|n\.?d\.?))$"
 _TRUTH = {"true": 1.0, "false": 0.0}
 _DECLARED_TRUTH = _TRUTH | {"t": 1.0, "yes": 1.0, "y": 1.0, "1": 1.0, "1.0": 1.0}
 _DECLARED_TRUTH |= {"f": 0.0, "no": 0.0, "n": 0.0, "0": 0.0, "0.0": 0.0}
@@ -29,6 +33,19 @@ _AMBIGUITIES = {
 }
 # A column with more levels than this is not a factor, and is spared the comparison of their spellings.
 _MOST_COMPARED = 100_000
+
+
+def is_value(cell: str) -> bool:
+    """Whether a cell looks like a number, a date or the mark of a gap, rather than a name."""
+    cell = cell.strip()
+    return bool(cell) and (cell in _MARKERS or cell in ("-", "–", ".", "?") or _FIGURE.fullmatch(cell) is not None)
+
+
+def tidy(text: str) -> str:
+    """Without the differences that cannot be seen."""
+    if text.isascii():
+        return text.strip("\0").strip()
+    return unicodedata.normalize("NFC", _INVISIBLE.sub("", text).replace("\u00a0", " ").strip())
 
 
 def from_cells(cells: pa.ChunkedArray, wanted: ColumnType | None, conventions: Conventions) -> Column:
@@ -44,9 +61,7 @@ def from_cells(cells: pa.ChunkedArray, wanted: ColumnType | None, conventions: C
 
 def from_codes(codes: Ints, distinct: Sequence[str], wanted: ColumnType | None, conventions: Conventions) -> Column:
     """Every text in `distinct` occurs, and code -1 is missing. All further work is done once for each text."""
-    texts = [text.strip() for text in distinct]
-    if not "".join(texts).isascii():
-        texts = [unicodedata.normalize("NFC", text) for text in texts]
+    texts = list(map(tidy, distinct))
     if wanted == "text":
         return _as_text(codes, texts, conventions)
     given = np.array([text not in _MARKERS for text in texts], bool)
@@ -69,7 +84,7 @@ def from_codes(codes: Ints, distinct: Sequence[str], wanted: ColumnType | None, 
         doubt = Doubt(texts[reading.ambiguous.argmax()], _AMBIGUITIES[kind])
     elif not stray.any():
         return Column(kind, np.append(reading.values, np.nan)[codes])
-    elif wanted or (reading.valid.any() and _looks_mistyped(array, counts, stray, kind)):
+    elif wanted or _looks_mistyped(array, counts, stray, kind):
         doubt = _stray(kind, texts, stray, wanted is not None)
     if kind == "number" and reading.valid.any() and not reading.ambiguous.any():
         spelling: dict[object, str] = {}
@@ -94,16 +109,20 @@ def _best_reading(
 
 def _looks_mistyped(texts: pa.Array, counts: Array, stray: Bools, kind: ColumnType) -> bool:
     others = texts.filter(stray)
-    if kind == "number" and matches(others, r"^0[0-9]+$").any():
-        return False  # a leading zero makes the whole column one of codes
+    if counts @ stray == counts.sum():
+        return bool(matches(others, _OTHER_NUMBER).all())
+    if kind == "number" and matches(others, CODE).any():
+        return False  # one code makes the whole column one of codes
     # Placeholders, and numbers or dates in a second style, are never levels, however many there are.
-    never_levels = matches(others, _PLACEHOLDER) | matches(others, r"^-?[0-9]+[.,][0-9]+$|^[0-9]+/[0-9]+/[0-9]+$")
+    never_levels = matches(others, f"{_PLACEHOLDER}|{_OTHER_NUMBER}|{_OTHER_DATE}")
     return bool(10 * counts @ stray <= counts.sum() or never_levels.all())
 
 
 def _stray(kind: ColumnType, texts: list[str], stray: Bools, declared: bool) -> Doubt:
     expected = f"the column's type is {kind}" if declared else f"the rest of the column holds {_NOUNS[kind]}s"
     remedy = "Correct it, empty the cell, or leave the row out with `where`."
+    if kind == "number" and re.fullmatch(r"-?[0-9.,]*[.,][0-9]+", texts[stray.argmax()]):
+        remedy = "Write every number with one decimal mark, and name that in `decimal`."
     if not declared:
         remedy += " If the column is a factor, declare it `categorical`."
     return Doubt(texts[stray.argmax()], f"is not a {_NOUNS[kind]}, though {expected}. {remedy}")

@@ -21,6 +21,9 @@ lint: .venv/.group-lint
 bench: .venv/.group-bench
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m benchmarks $(ARGS)
 
+study: .venv/.group-bench
+	$(BIN)/python -m benchmarks.study $(ARGS)
+
 openapi: .venv/.installed
 	$(BIN)/glmserve openapi > openapi/openapi.json
 

@@ -1,0 +1,1 @@
+"""A simulation study of the checks and intervals: false alarms, faults caught, and coverage."""

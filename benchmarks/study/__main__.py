@@ -1,0 +1,123 @@
+import argparse
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import orjson
+
+from benchmarks.client import Client, Json, Request, ServerError
+from benchmarks.report import ABSENT, Table, judged
+from benchmarks.server import serve
+from benchmarks.study.scenarios import FAULTS, MODELS, TRIALS, WEIGHTS, Body, Model
+
+# Rows in a model, and how many models of that size are fitted.
+SIZES = {50: 1000, 500: 500, 50_000: 100}
+FAULT_SIZES = {400: 200, 50_000: 20}
+NEW_ROWS = 400
+MOST_FALSE_ALARMS, LEAST_CAUGHT, COVERAGE = 0.05, 0.9, (0.94, 0.96)
+
+
+def post(client: Client, path: str, body: Body) -> Json:
+    return client.send(Request("POST", path, orjson.dumps(body, option=orjson.OPT_SERIALIZE_NUMPY)))
+
+
+def violations(client: Client, model_id: str) -> list[str]:
+    checks = post(client, "/diagnostics", {"model_id": model_id})["diagnostics"]["y"]["checks"]
+    return [name for name, check in checks.items() if check["verdict"] == "violated"]
+
+
+def coverages(client: Client, model: Model, fitted: Json, rng: np.random.Generator) -> list[float]:
+    """Of the intervals for the weights, of those for new rows' means, and of those for their targets."""
+    slopes = fitted["fits"]["y"]["coefficients"][1:]
+    body, means = model.body(rng, NEW_ROWS)
+    result = [np.mean([row["lower"] <= WEIGHTS[row["name"]] <= row["upper"] for row in slopes]), np.nan, np.nan]
+    truths = {"confidence": means, "prediction": body["data"]["y"] / (TRIALS if "trials" in body else 1)}
+    for position, (interval, truth) in enumerate(truths.items(), 1):
+        if interval == "confidence" or not model.name.startswith("quasi"):
+            request = {"model_id": fitted["model_id"], "data": body["data"], "interval": interval}
+            bounds = post(client, "/predict", request)["predictions"]["y"]
+            result[position] = np.mean(
+                (np.array(bounds["lower"], float) <= truth) & (truth <= np.array(bounds["upper"], float))
+            )
+    return result
+
+
+def coverage_cell(values: np.ndarray, at_least_only: bool) -> str:
+    """A miss is marked only where chance cannot explain it: the target lies two standard errors away or more."""
+    if np.isnan(values).all():
+        return ABSENT
+    share, error = values.mean(), max(values.std(ddof=1), 1e-9) / np.sqrt(len(values))
+    met = share + 2 * error >= COVERAGE[0] and (at_least_only or share - 2 * error <= COVERAGE[1])
+    return judged(f"{share:.1%} ± {100 * error:.1f}", met)
+
+
+def correct_models(client: Client, scale: float) -> Iterator[Table]:
+    header = ["Family", "Rows", "Models", "Any `violated`", "Most often", "Weights", "Mean", "New row"]
+    table = Table("Correct models", "False alarms, and the coverage of 95% intervals with its standard error.", header)
+    for number, model in enumerate(MODELS):
+        for n_rows, n_models in SIZES.items():
+            alarms, covered, by_check = [], [], Counter[str]()
+            for replicate in range(max(round(n_models * scale), 2)):
+                rng = np.random.default_rng([number, n_rows, replicate])
+                fitted = post(client, "/fit", model.body(rng, n_rows)[0])
+                by_check.update(found := violations(client, fitted["model_id"]))
+                alarms.append(bool(found))
+                covered.append(coverages(client, model, fitted, rng))
+            client.delete_created()
+            rate, (weight, mean, new_row) = np.mean(alarms), np.array(covered).T
+            cells = [
+                coverage_cell(weight, False),
+                coverage_cell(mean, False),
+                coverage_cell(new_row, model.is_discrete),
+            ]
+            commonest = by_check.most_common(1)[0][0] if by_check else ABSENT
+            table.rows.append(
+                [
+                    model.name,
+                    f"{n_rows:,}",
+                    f"{len(alarms):,}",
+                    judged(f"{rate:.1%}", rate <= MOST_FALSE_ALARMS),
+                    commonest,
+                    *cells,
+                ]
+            )
+    yield table
+
+
+def planted_faults(client: Client, scale: float) -> Iterator[Table]:
+    header = ["Check", "Family", "Fault", *(f"Caught in {n_rows:,} rows" for n_rows in FAULT_SIZES)]
+    table = Table("Planted faults", "How often the fault's own check says `violated`.", header)
+    for number, fault in enumerate(FAULTS):
+        row = [fault.check, fault.family, fault.name]
+        for n_rows, n_models in FAULT_SIZES.items():
+            bodies = (
+                fault.body(np.random.default_rng([number, n_rows, r]), n_rows)
+                for r in range(max(round(n_models * scale), 2))
+            )
+            caught = [fault.check in violations(client, post(client, "/fit", body)["model_id"]) for body in bodies]
+            client.delete_created()
+            row.append(judged(f"{np.mean(caught):.0%} of {len(caught)}", np.mean(caught) >= LEAST_CAUGHT))
+        table.rows.append(row)
+    yield table
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        prog="python -m benchmarks.study", description="Simulate the checks and intervals."
+    )
+    parser.add_argument("--scale", type=float, default=1.0, help="multiplies the number of models fitted")
+    scale = parser.parse_args().scale
+    with TemporaryDirectory(prefix="glmserve-study-") as folder, serve(Path(folder)) as server:
+        for section in (planted_faults, correct_models):
+            for table in section(server.client, scale):
+                print(table.markdown(), flush=True)
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except ServerError as error:
+        sys.exit(str(error))

@@ -102,7 +102,7 @@ class Column:
             return self.levels[int(value)]
         if self.type == "boolean":
             return "true" if value else "false"
-        if self.type == "datetime" and -719_162 <= value < 2_932_896:
+        if self.type == "datetime" and -719_162 <= value < 2_932_896.99999:
             moment = EPOCH + timedelta(milliseconds=round(value * SECONDS_PER_DAY * 1000))
             return moment.isoformat().removesuffix("T00:00:00")
         return number_label(value)

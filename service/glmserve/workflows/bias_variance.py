@@ -63,8 +63,8 @@ def bias_variance(
 
     own = decomposed(subject.terms, options.curves)
     where = "held_out" if held_out else "out_of_bag" if options.method == "rows" else "training"
-    result: BiasVariance = {  # type: ignore[typeddict-item]
-        **_errors(own),
+    result: BiasVariance = {
+        **_errors(own),  # type: ignore[typeddict-item]
         "replicates": options.replicates,
         "method": options.method,
         "evaluated_on": where,

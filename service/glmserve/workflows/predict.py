@@ -14,7 +14,6 @@ from glmserve.core.expressions.syntax import parse
 from glmserve.core.frame import Frame, columns_behind
 from glmserve.core.inference.prediction import Prediction
 from glmserve.core.limits import Limits
-from glmserve.schemas.data import Reading
 from glmserve.schemas.predict import Predictions, PredictRequest, TargetPredictions
 from glmserve.schemas.stored import StoredModel
 from glmserve.tables.table import Table
@@ -57,7 +56,7 @@ def predict(request: PredictRequest, table: Table, model: StoredModel, context: 
 
     reply = Predictions(model_id=model.model_id, predictions=results, warnings=notices)
     if request.keep:
-        as_sent = Reading.model_construct(types=reading.types, letter_case="keep")
+        as_sent = reading.model_copy(update={"where": None, "letter_case": "keep"})
         kept = table.typed(request.keep, as_sent).frame(as_sent, limits)
         reply["keep"] = (kept if frame.origin is None else kept.take(frame.origin)).columns
     if frame.origin is not None:

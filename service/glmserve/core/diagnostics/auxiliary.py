@@ -1,15 +1,19 @@
 """Score tests: how much of the residuals some further functions would explain."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from glmserve.core.arrays import Floats
 from glmserve.core.design.design import Design
-from glmserve.core.diagnostics.check import Test, chi_squared, f_test, p_of
+from glmserve.core.diagnostics.check import Test, chi_squared, f_test, judge, p_of
 from glmserve.core.diagnostics.subject import Subject
 from glmserve.core.solvers.factorisation import cholesky
+
+# A misfit matters once its variance is this share of the noise's.
+PRACTICAL_MISFIT = 0.02
 
 
 class Gain(NamedTuple):
@@ -45,12 +49,13 @@ def whitening(gram: Floats, sizes: Floats) -> Floats:
 class Additions:
     """Tests of additions to a model, from sums over the sample in which the model's functions come first."""
 
-    def __init__(self, subject: Subject, gram: Floats, meat: Floats, score: Floats) -> None:
-        self.subject, self.gram, self.meat, self.score = subject, gram, meat, score
-        self.n_own = n = subject.design.layout.n_functions
-        root = rough_root(gram[:n, :n])
-        self.shares = root @ (root.T @ gram[:n, n:])  # each addition's regression on the model's functions
-        residuals = subject.sample.residuals
+    def __init__(self, subject: Subject, gram: Callable[[Floats], Floats], score: Floats) -> None:
+        """`gram` gives the Gram matrix under some row weights, and `score` is the functions' sums of the scores."""
+        self.subject, self._gram_under, self.score = subject, gram, score
+        residuals, n = subject.sample.residuals, subject.design.layout.n_functions
+        self.gram, self.n_own = gram(residuals.working.information), n
+        root = rough_root(self.gram[:n, :n])
+        self.shares = root @ (root.T @ self.gram[:n, n:])  # each addition's regression on the model's functions
         self.df_residual = len(residuals.eta) - subject.rank
         # Under a log or logit link a misfit of 0.15 matters, however noisy each single row is.
         information = residuals.working.information.sum() / subject.dispersion
@@ -58,24 +63,28 @@ class Additions:
 
     @classmethod
     def of_design(cls, subject: Subject, design: Design) -> "Additions":
-        score, information = subject.sample.residuals.working
-        return cls(subject, design.gram(information), design.gram(score * score), design.sums(score)[:, 0])
+        return cls(subject, design.gram, design.sums(subject.sample.residuals.working.score)[:, 0])
 
-    def with_columns(self, columns: Floats) -> "Additions":
-        """The model's own functions with these (functions by rows) in place of the present additions."""
-        sample, n = self.subject.sample, self.n_own
-        (score, information), matrices = sample.residuals.working, []
-        for own, weight in ((self.gram, information), (self.meat, score * score)):
-            side = sample.design.sums(*(columns * weight))
-            matrices.append(np.block([[own[:n, :n], side], [side.T, columns * weight @ columns.T]]))
-        return Additions(self.subject, matrices[0], matrices[1], np.append(self.score[:n], columns @ score))
+    @classmethod
+    def of_columns(cls, subject: Subject, columns: Floats) -> "Additions":
+        """`columns` holds the additions, as functions by rows."""
+        design, score = subject.sample.design, subject.sample.residuals.working.score
+
+        def gram(weight: Floats) -> Floats:
+            side = design.sums(*(columns * weight))
+            return np.block([[design.gram(weight), side], [side.T, columns * weight @ columns.T]])
+
+        return cls(subject, gram, np.append(design.sums(score), columns @ score))
+
+    @cached_property
+    def _meat(self) -> Floats:
+        return self._gram_under(self.subject.sample.residuals.working.score**2)
 
     def gain(self, added: slice | Sequence[int]) -> Gain:
         n, indices = self.n_own, np.arange(len(self.score))[added]
         involved = np.append(np.arange(n), indices)
         apart = np.vstack([-self.shares[:, indices - n], np.eye(len(indices))])
-        gram, meat = (apart.T @ matrix[np.ix_(involved, involved)] @ apart for matrix in (self.gram, self.meat))
-        directions = whitening(gram, self.gram.diagonal()[indices])
+        directions = whitening(apart.T @ self.gram[np.ix_(involved, involved)] @ apart, self.gram.diagonal()[indices])
         df, score = directions.shape[1], directions.T @ (apart.T @ self.score[involved])
         if not 0 < df < self.df_residual:
             return NO_GAIN
@@ -84,10 +93,12 @@ class Additions:
         if self.subject.fit.df is not None and self.subject.family.estimates_dispersion:
             left = max(self.df_residual - statistic, 1e-9 * statistic) / (self.df_residual - df)
             result = f_test(statistic / df / left, df, self.df_residual - df)
-        # The usual test is the more powerful, but a few rows of large variance can fool it, and not the robust one.
-        robust = chi_squared(float(score @ np.linalg.pinv(directions.T @ meat @ directions) @ score), df)
-        p_value = max(p_of(result), p_of(robust) / 25 if self.df_residual > 10 * df else 0)
-        return Gain(result, max(statistic - df, 0) / self.n_effective, p_value, statistic, df)
+        effect, p_value = max(statistic - df, 0) / self.n_effective, p_of(result)
+        if judge(p_value, effect, PRACTICAL_MISFIT) != "ok" and self.df_residual > 10 * df:
+            # The usual test is the more powerful, but a few rows of large variance can fool it, unlike the robust one.
+            meat = (apart @ directions).T @ self._meat[np.ix_(involved, involved)] @ (apart @ directions)
+            p_value = max(p_value, p_of(chi_squared(float(score @ np.linalg.pinv(meat) @ score), df)) / 25)
+        return Gain(result, effect, p_value, statistic, df)
 
 
 def standardized_powers(values: Floats) -> Floats:

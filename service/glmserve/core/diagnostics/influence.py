@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import special
 
-from glmserve.core.arrays import Floats
+from glmserve.core.arrays import Floats, total
 from glmserve.core.diagnostics.check import Finding, test
 from glmserve.core.diagnostics.subject import Subject
 from glmserve.core.errors import counted
@@ -62,7 +62,9 @@ def influence(subject: Subject) -> Finding:
     tail = (
         special.stdtr(subject.df_residual - 1, -deviate) if is_least_squares(subject.family) else special.ndtr(-deviate)
     )
-    p_value = min(2 * tail * subject.response.n_rows, 1.0)
+    # Bonferroni's bound, over the rows with leverage enough to have been singled out instead.
+    rivals = total((subject.leverage >= subject.leverage[row] / 3).astype(np.float64), subject.response.frequency)
+    p_value = min(2 * tail * rivals, 1.0)
     is_outlier, others = p_value < 0.01, int((distances >= CAUTION_FROM).sum()) - 1
     message = f"Row {number} moves the fit a long way (Cook's distance {distance:.3g}), and "
     message += (

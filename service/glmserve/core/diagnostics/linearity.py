@@ -17,7 +17,7 @@ from glmserve.core.design.design import Design
 from glmserve.core.design.layout import Layout
 from glmserve.core.design.term import Component, Term
 from glmserve.core.design.terms import Plan
-from glmserve.core.diagnostics.auxiliary import NO_GAIN, Additions, Gain, standardized_powers
+from glmserve.core.diagnostics.auxiliary import NO_GAIN, PRACTICAL_MISFIT, Additions, Gain, standardized_powers
 from glmserve.core.diagnostics.changes import basis_of
 from glmserve.core.diagnostics.check import Finding, Test, Verdict, judge, p_of
 from glmserve.core.diagnostics.subject import Subject
@@ -25,8 +25,6 @@ from glmserve.core.errors import RefusalError, quote
 from glmserve.core.families.links import LINKS
 from glmserve.core.solvers.glm import CompleteSeparationError, fit_glm
 
-# The misfit matters once its variance is this share of the noise's.
-PRACTICAL = 0.02
 _MOST_SPLINED_INPUTS, _MOST_INPUTS, _MOST_CROSSED = 8, 300, 6
 _CURVES = (LinearSpec, ExpressionSpec, PolynomialSpec, BsplineSpec, NaturalSplineSpec, HatSpec)
 
@@ -73,16 +71,16 @@ class Shape:
         residuals = self.subject.sample.residuals
         offset = residuals.response.offset
         columns = standardized_powers(residuals.eta if offset is None else residuals.eta - offset)
-        return self.additions.with_columns(columns).gain(slice(-2, None))
+        return Additions.of_columns(self.subject, columns).gain(slice(-2, None))
 
     def linearity(self, tests: dict[str, Test]) -> Finding:
         best = min(range(len(self.gains)), key=lambda i: (self.gains[i].p_value, -self.gains[i].effect), default=None)
         gain = NO_GAIN if best is None else self.gains[best]
-        verdict = judge(gain.p_value * len(self.gains), gain.effect, PRACTICAL)
+        verdict = judge(gain.p_value * len(self.gains), gain.effect, PRACTICAL_MISFIT)
         tests = tests | {"curvature": _adjusted(gain, len(self.gains))}
         if verdict != "ok" and best is not None:
             return self._curved(verdict, self.trials[best][0].variables[0], gain, tests)
-        if (verdict := judge(self.powers.p_value, self.powers.effect, PRACTICAL)) != "ok":
+        if (verdict := judge(self.powers.p_value, self.powers.effect, PRACTICAL_MISFIT)) != "ok":
             crossed = self._crossed(verdict, tests)
             if crossed is not None:
                 return crossed
@@ -137,7 +135,7 @@ class Shape:
         gain, name = self.powers, self.subject.fit.link
         if gain.df == 0:
             return Finding("not_applicable", "This model would give the same fitted values under any link.")
-        verdict, tests = judge(gain.p_value, gain.effect, PRACTICAL), {"pregibon": gain.test}
+        verdict, tests = judge(gain.p_value, gain.effect, PRACTICAL_MISFIT), {"pregibon": gain.test}
         if verdict == "ok":
             return Finding("ok", f"The {name} link suits the data.", gain.effect, tests)
         message = f"The mean does not follow the {name} link ({_share(gain)})."
@@ -164,7 +162,7 @@ class Shape:
             if not solution.on_boundary:
                 deviances[name] = solution.deviance
         best = min(deviances, key=deviances.__getitem__, default=subject.fit.link)
-        return best if deviances.get(subject.fit.link, 0) - deviances.get(best, 0) > needed / 2 else None
+        return best if deviances.get(subject.fit.link, 0) - deviances.get(best, 0) > needed / 4 else None
 
 
 def _takes_three_values(values: Floats) -> bool:

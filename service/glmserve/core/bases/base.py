@@ -27,7 +27,7 @@ class Band(NamedTuple):
 class Basis(BaseModel):
     """Learned once from the training rows, then evaluated alike by fit, predict and diagnostics."""
 
-    model_config = ConfigDict(frozen=True)
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
     banded: ClassVar[bool] = False
     centres: ClassVar[bool] = False
@@ -101,7 +101,7 @@ class Part(Spec):
         return f"{self.__dict__['type']}({', '.join(self.variables)})"
 
     def count_functions(self, frame: Frame) -> int:
-        """How many functions it will make at most, found without allocating them."""
+        """How many functions it will evaluate at most, found without allocating them."""
         raise NotImplementedError
 
     def learn(self, frame: Frame, frequency: Floats | None) -> Basis:

@@ -19,6 +19,8 @@ def standardized(points: Floats, frequency: Floats | None) -> tuple[Floats, Floa
     centred = points - means[:, None]
     n_rows = points.shape[1] if frequency is None else frequency.sum()
     spreads = np.sqrt(np.average(centred**2, axis=1, weights=frequency) * n_rows / max(n_rows - 1, 1))
+    if not np.isfinite(spreads).all():
+        raise OverflowError
     return centred, means, np.where(spreads > 0, spreads, 1.0)
 
 

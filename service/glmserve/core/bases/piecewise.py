@@ -28,13 +28,15 @@ class Pieces(NamedTuple):
         origin, gaps = np.append(breaks[0], breaks), np.diff(breaks)
         lengths = np.concatenate([gaps[:1], gaps, gaps[-1:]])
         first = np.minimum(np.searchsorted(knots, origin, side="right"), n_functions) - width
+        # Derivatives are taken in a unit near the range, or high ones would overflow. A power of two rounds nothing.
+        unit = np.ldexp(0.5, np.frexp(breaks[-1] - breaks[0])[1])
         # Functions `width` apart never overlap, so `width` splines are enough to hold them all.
-        folded = BSpline.construct_fast(knots, np.eye(width)[np.arange(n_functions) % width], degree)
+        folded = BSpline.construct_fast(knots / unit, np.eye(width)[np.arange(n_functions) % width], degree)
         columns = (first[:, None] + np.arange(width)) % width
         table = np.empty((len(origin), width, width))
         for power in range(width):
-            derivatives = np.take_along_axis(folded(origin, nu=power), columns, axis=1)
-            table[:, power] = derivatives * lengths[:, None] ** power / factorial(power)
+            derivatives = np.take_along_axis(folded(origin / unit, nu=power), columns, axis=1)
+            table[:, power] = derivatives * (lengths[:, None] / unit) ** power / factorial(power)
         table[[0, -1], 2:] = 0
         return cls(breaks, origin, 1 / lengths, first.astype(np.uint32), table)
 

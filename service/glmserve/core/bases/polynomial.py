@@ -18,7 +18,7 @@ from glmserve.core.frame import Frame
 Monomial = tuple[tuple[int, int], ...]  # (input, power) pairs
 
 
-class Recurrence(BaseModel, frozen=True):
+class Recurrence(BaseModel, frozen=True, allow_inf_nan=False):
     """P[j+1] = ((t - shifts[j])·P[j] - norms[j-1]·P[j-1]) / norms[j], on t = (x - center) / spread."""
 
     center: float

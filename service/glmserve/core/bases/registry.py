@@ -16,6 +16,7 @@ from glmserve.core.bases.pca import Components, PcaSpec
 from glmserve.core.bases.polynomial import Polynomial, PolynomialSpec
 from glmserve.core.bases.splines import BsplineSpec, HatSpec, NaturalSplineSpec, Spline
 
+MOST_PARTS = 16
 _MOST_PRODUCTS = 100_000
 
 
@@ -23,13 +24,16 @@ class InteractionSpec(Spec):
     """Products of the functions of other specs. A factor keeps all its levels wherever R's marginality rule does."""
 
     type: Literal["interaction"]
-    of: list["BasisSpec"] = Field(min_length=2, max_length=16)
+    of: list["BasisSpec"] = Field(min_length=2, max_length=MOST_PARTS)
 
     @model_validator(mode="after")
     def _bounded(self) -> Self:
-        if prod(len(spec.products()) for spec in self.of) > _MOST_PRODUCTS:
+        if self._count_products() > _MOST_PRODUCTS:
             raise ValueError(f"the interaction would make more than {_MOST_PRODUCTS:,} terms.")
         return self
+
+    def _count_products(self) -> int:
+        return prod(s._count_products() if isinstance(s, InteractionSpec) else len(s.products()) for s in self.of)
 
     def products(self) -> list[list[Part]]:
         return [list(chain(*choice)) for choice in product(*(spec.products() for spec in self.of))]

@@ -114,7 +114,9 @@ class _SplineSpec(Part):
         return self
 
     def count_functions(self, frame: Frame) -> int:
-        return self.df or len(self.knots or ()) + self._degree_and_least_df[1]
+        # Every B-spline is evaluated, also those that the coding leaves out. In a product they multiply.
+        degree, least_df = self._degree_and_least_df
+        return (self.df - least_df if self.df else len(self.knots or ())) + degree + 1
 
     def learn(self, frame: Frame, frequency: Floats | None) -> Spline:
         (low, high), (degree, least_df) = span(frame, self.inputs[0]), self._degree_and_least_df

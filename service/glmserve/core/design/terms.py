@@ -8,7 +8,7 @@ from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, ValidationError
 from scipy.sparse import csr_array
 
 from glmserve.core.arrays import Floats
@@ -125,7 +125,7 @@ def learn_terms(
     if admit is not None:
         admit(sum(sizes) + 1, widest)
 
-    bases = list(ordered_map(lambda part: part.learn(frame, frequency), list(parts.values()), frame.n_rows))
+    bases = list(ordered_map(lambda part: _learn(part, frame, frequency), list(parts.values()), frame.n_rows))
     position = {key: index for index, key in enumerate(parts)}
     members = [[position[key] for key in keys] for keys in identities]
     terms = [Term(name=INTERCEPT, components=[], spec=None)] if intercept else []
@@ -145,6 +145,14 @@ def learn_terms(
     return result
 
 
+def _learn(part: Part, frame: Frame, frequency: Floats | None) -> Basis:
+    try:
+        return part.learn(frame, frequency)
+    except (OverflowError, ValidationError):  # a learned basis holds only finite numbers
+        problem = f"The numbers in the term {quote(part.name or part.usual_name)} overflow. Rescale its inputs."
+        raise RefusalError("invalid_data", problem) from None
+
+
 def _identity(part: Part) -> str:
     return repr([value for field, value in part.__dict__.items() if field != "name"])
 
@@ -153,13 +161,13 @@ def _marginality(members: list[list[int]], bases: Sequence[Basis], intercept: bo
     """R's rule: a factor drops its reference when an earlier term, lower orders first, holds the rest of its term."""
     reduced: list[list[bool]] = [[] for _ in members]
     earlier: list[set[int]] = []
-    has_constant = intercept
+    may_drop = intercept  # without one, the first factor keeps every level, whichever term it is in
     for index in sorted(range(len(members)), key=lambda index: len(members[index])):
         for basis in members[index]:
             margin = set(members[index]) - {basis}
             sums_to_one = bases[basis].redundant is not None
-            reduced[index].append(sums_to_one and (any(margin <= term for term in earlier) if margin else has_constant))
-            has_constant = has_constant or (sums_to_one and not margin)
+            reduced[index].append(sums_to_one and may_drop and (not margin or any(margin <= term for term in earlier)))
+            may_drop = may_drop or sums_to_one
         earlier.append(set(members[index]))
     return reduced
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from glmserve.core.bases.base import Part
 from glmserve.core.bases.factors import CategoricalSpec
 from glmserve.core.bases.linear import ExpressionSpec, LinearSpec
-from glmserve.core.bases.registry import AnySpec, InteractionSpec
+from glmserve.core.bases.registry import MOST_PARTS, AnySpec, InteractionSpec
 from glmserve.core.errors import RefusalError, counted, quote
 from glmserve.core.expressions.evaluation import columns_in
 from glmserve.core.expressions.syntax import Call, Chain, Name, Node, Number, Prefix, Text, mistake_at, parse
@@ -17,6 +17,9 @@ from glmserve.core.limits import Limits
 
 # A term is the set of its atoms' numbers, and a sum of terms keeps them in order of first mention.
 Sum = dict[frozenset[int], None]
+
+# Equal products merge, so the number of terms alone does not bound the work of multiplying sums.
+_PAIRS_PER_TERM = 100
 
 
 class Bare(NamedTuple):
@@ -90,6 +93,8 @@ def read_formula(source: str, columns: Sequence[str], roles: Sequence[str], bino
     taken = set(columns_behind(filter(None, [*targets, trials, offset, *roles]), known, limits))
     reader = _Reader(known, [name for name in columns if name not in taken], limits)
     terms = sorted(reader.terms(right, adds=True), key=len)
+    if terms and len(terms[-1]) > MOST_PARTS:
+        raise right.mistake(f"a term multiplies {len(terms[-1]):,} parts, and may have at most {MOST_PARTS}.")
     atoms = list(reader.atoms.values())
     return Formula(
         targets, [[atoms[index] for index in sorted(term)] for term in terms], reader.intercept, offset, trials
@@ -102,6 +107,7 @@ class _Reader:
         self.atoms: dict[str, Part | Bare] = {}
         self.numbers: dict[str, int] = {}
         self.intercept = True
+        self.n_pairs = 0
 
     def terms(self, node: Node, adds: bool | None = None) -> Sum:
         """`adds` says whether the node is added to the model or taken from it. It is None inside a product."""
@@ -189,6 +195,9 @@ class _Reader:
         for a in left:
             result |= {a | b: None for b in right}
             self.admit(len(result), node)
+            self.n_pairs += len(right)
+            if self.n_pairs > _PAIRS_PER_TERM * self.limits.max_terms:
+                raise node.mistake("this makes the same products over and over. Write each of them once.")
         return result
 
     def admit(self, n_terms: int, node: Node) -> None:

@@ -61,3 +61,13 @@ def test_no_valid_weights_do_better(api, rng, family, link):
         assert (valid.residual(numbers(model)) > np.float64(-1e-12)).all()
         assert_allclose(statistics(model)["deviance"], deviance(numbers(model)), rtol=1e-8)
         assert statistics(model)["deviance"] <= best.fun + 1e-6
+
+
+@pytest.mark.parametrize(
+    ("family", "link", "x", "g", "y"),
+    [
+        ("gaussian", "sqrt", [3.2, -0.2, -0.2, 1.3, 0.4, 1.7], "babbba", [0.01, 1.59, 5.64, 0.93, 2.68, 0.11]),
+    ],
+)
+def test_an_edge_is_reached_with_a_warning(api, family, link, x, g, y):
+    assert "boundary" in codes(api.fit({"x": x, "g": list(g), "y": y}, target="y", family=family, link=link))

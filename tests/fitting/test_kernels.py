@@ -8,11 +8,12 @@ from glmserve.core.columns import Column
 from glmserve.core.design import design as design_module
 from glmserve.core.design.design import Design
 from glmserve.core.design.terms import learn_terms, plan_terms
+from glmserve.core.families.registry import make_family
 from glmserve.core.families.response import Response
 from glmserve.core.formulas.formula import read_formula
 from glmserve.core.frame import Frame
-from glmserve.core.inference.estimation import Method, Target, solve
 from glmserve.core.limits import Limits
+from glmserve.core.solvers.glm import fit_glm
 
 N_ROWS = 1031
 TERMS = [
@@ -59,9 +60,9 @@ def test_block_size_and_caching_change_no_fit(rng, monkeypatch, family):
     terms, frame = learned(rng, "poly(x, 3) * g + bs(z, 5)")
 
     def solution():
-        targets = [Target("y", Response(frame.numbers("y"), frame.numbers("z")))]
+        response = Response(frame.numbers("y"), frame.numbers("z"))
         with np.errstate(all="ignore"):
-            return solve(terms, Design.of(terms.layout, frame), targets, Method(family))[0]
+            return fit_glm(Design.of(terms.layout, frame), terms.constant, response, make_family(family))
 
     whole = solution()
     monkeypatch.setattr(design_module, "block_rows", lambda *_: 50)

@@ -20,7 +20,7 @@ from fitting.reference import (
 from glmserve.core.families.registry import FAMILIES
 from harness import codes, statistics
 
-PAIRS = [(family, link) for family, kind in FAMILIES.items() for link in kind.links]
+PAIRS = [(family, link) for family, kind in FAMILIES.items() for link in kind.links if family != "multinomial"]
 
 
 @pytest.mark.parametrize(("family", "link"), PAIRS)

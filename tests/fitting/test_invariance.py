@@ -10,7 +10,7 @@ from harness import codes, statistics
 RICH = "y ~ ns(x, 3) * h + g + poly(z, 2) + gaussian(x, z, count = 3) + pca(x, z, k, components = 1) + cut(z, 3)"
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", [family for family in FAMILIES if family != "multinomial"])
 def test_row_order_changes_nothing(api, rng, family):
     data = sample(rng, family, 400)
     shuffled = take(data, rng.permutation(400))

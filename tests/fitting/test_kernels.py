@@ -14,6 +14,7 @@ from glmserve.core.formulas.formula import read_formula
 from glmserve.core.frame import Frame
 from glmserve.core.limits import Limits
 from glmserve.core.solvers.glm import fit_glm
+from glmserve.core.solvers.objective import Objective
 
 N_ROWS = 1031
 TERMS = [
@@ -62,7 +63,7 @@ def test_block_size_and_caching_change_no_fit(rng, monkeypatch, family):
     def solution():
         response = Response(frame.numbers("y"), frame.numbers("z"))
         with np.errstate(all="ignore"):
-            return fit_glm(Design.of(terms.layout, frame), terms.constant, response, make_family(family))
+            return fit_glm(Objective(Design.of(terms.layout, frame), response, make_family(family)), terms.constant)[1]
 
     whole = solution()
     monkeypatch.setattr(design_module, "block_rows", lambda *_: 50)

@@ -30,7 +30,7 @@ TOO_LARGE = {
     "terms of a spec": ({"target": "y", "basis": [product(*[SOME_COLUMNS] * 3)]}, "max_terms", "x39:x39"),
     "centres": ({"formula": "y ~ gaussian(x0, count = 1000000000000)"}, "max_design_columns", "gaussian(x0)"),
     "monomials": ({"formula": f"y ~ poly({crossed(50, ',')}, degree = 100)"}, "max_design_columns", "polynomial(x0"),
-    "products": ({"formula": "y ~ bs(x0, 200):bs(x1, 200)"}, "max_design_columns", "bspline(x0):bspline(x1)"),
+    "products": ({"formula": "y ~ bs(x0, 200):bs(x1, 200)"}, "memory_limit", "bspline(x0):bspline(x1)"),
     "small splines": ({"formula": "y ~ " + ":".join(f"ns(x{j}, 1)" for j in range(16))}, "max_design_columns", "(x0)"),
     "nested products": (
         {"target": "y", "basis": [product(product(*[SOME_COLUMNS] * 3), nested(0))] * 100},

@@ -37,7 +37,7 @@ def test_without_an_intercept_the_null_model_is_zero_and_r_squared_is_centred(ap
     assert_allclose(figures["r_squared"], 1 - figures["deviance"] / (len(y) * y.var()))
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", [family for family in FAMILIES if family != "multinomial"])
 def test_frequency_is_repetition(api, rng, family):
     data = sample(rng, family)
     repeated = take(data, np.repeat(np.arange(200), data["k"]))
@@ -45,7 +45,7 @@ def test_frequency_is_repetition(api, rng, family):
     assert_same_fit(api.fit(data, frequency="k", **fields), api.fit(repeated, **fields))
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", [family for family in FAMILIES if family != "multinomial"])
 def test_weight_zero_is_deletion(api, rng, family):
     data = sample(rng, family)
     data["w"] = data["z"] * (np.arange(200) >= 30)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from http import HTTPStatus
+from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -17,17 +18,19 @@ MEDIA_TYPE = "application/problem+json"
 _STATUSES: dict[ErrorCode, int] = {"not_found": 404, "in_use": 409, "data_unavailable": 409, "worker_failed": 503}
 
 
-def problem(status: int, code: str, detail: str, headers: Mapping[str, str] | None = None) -> Response:
+def problem(status: int, code: str, detail: str, headers: Mapping[str, str] | None = None, **extras: Any) -> Response:
     detail = detail.encode(errors="replace").decode()
     body = Problem(type="about:blank", title=HTTPStatus(status).phrase, status=status, code=code, detail=detail)
-    return Response(to_json(body), status, headers, MEDIA_TYPE)
+    return Response(to_json({**body, **extras}), status, headers, MEDIA_TYPE)
 
 
 def install(app: FastAPI) -> None:
     @app.exception_handler(RefusalError)
     async def refused(request: Request, error: RefusalError) -> Response:
         status = 413 if isinstance(error, BodyTooLargeError) else _STATUSES.get(error.code, 422)
-        return problem(status, error.code, error.detail, {"Retry-After": "1"} if status == 503 else None)
+        return problem(
+            status, error.code, error.detail, {"Retry-After": "1"} if status == 503 else None, **error.extras
+        )
 
     @app.exception_handler(RequestValidationError)
     async def bad_parameter(request: Request, error: RequestValidationError) -> Response:

@@ -83,6 +83,8 @@ async def _at_once(payload: Payload, service: Service) -> tasks.Reply | None:
     if not (isinstance(body, bytes) and len(body) <= _MOST_INLINE_BYTES and looks_like_json(memoryview(body))):
         return None
     asked, sent = decode(payload, PredictRequest, service.context.limits)
+    if asked.interval == "prediction":  # quantiles are searched for, which takes no fixed time
+        return None
     model = await service.models.small_model(asked.model_id)
     if (
         sent is None

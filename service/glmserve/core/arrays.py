@@ -1,5 +1,7 @@
 """Array types, and the weighted summaries that several layers share."""
 
+from collections.abc import Iterable
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -28,6 +30,11 @@ def product(*factors: Floats | None) -> Floats | None:
         if factor is not None:
             result = factor if result is None else result * factor
     return result
+
+
+def kron(factors: Iterable[Floats]) -> Floats:
+    """The Kronecker product, in which the last factor varies fastest."""
+    return reduce(lambda a, b: np.asarray(np.kron(a, b)), factors)
 
 
 def quantiles(values: Floats, probabilities: Floats, frequency: Floats | None) -> Floats:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
-from typing import Annotated, Literal, NotRequired
+from typing import Annotated, Any, Literal, NotRequired
 
 from pydantic import Field
 from typing_extensions import TypedDict
@@ -29,8 +29,10 @@ MAX_NAMED_ROWS = 100
 class RefusalError(Exception):
     """A request that cannot be answered. `detail` gives the cause and the remedy."""
 
-    def __init__(self, code: ErrorCode, detail: str) -> None:
-        super().__init__(code, detail)
+    def __init__(self, code: ErrorCode, detail: str, extras: dict[str, Any] | None = None) -> None:
+        """`extras` are further members of the error's body."""
+        super().__init__(code, detail, extras)
+        self.extras = extras or {}
         self.code: ErrorCode = code
         self.detail = detail
 

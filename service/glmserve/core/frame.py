@@ -119,10 +119,12 @@ class Frame:
         result = Evaluator(inputs, self.numbers).value(tree)
         if len(result) != self.n_rows or result.type == "text":
             result = result.take(np.arange(self.n_rows) % len(result))
-        asks_for_missing = any(isinstance(node, Name) and node.value == "NA" for node in tree.walk())
-        if result.type != "text" and result.extent.has_missing and not asks_for_missing:
+        if result.type != "text" and result.extent.has_missing:
             # log(-1) is a fault and not a gap, so mark it as infinite unless an input was missing.
             undefined = result.missing & ~self.missing(inputs)
+            if "NA" not in inputs and any(isinstance(node, Name) and node.value == "NA" for node in tree.walk()):
+                stand_in = {**inputs, "NA": Column("number", np.ones(1))}  # gaps that were asked for then vanish
+                undefined &= Evaluator(stand_in, self.numbers).value(tree).missing
             if undefined.any():
                 result = Column("number", np.where(undefined, np.inf, result.values))
         return result

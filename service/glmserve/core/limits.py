@@ -16,7 +16,7 @@ class Limits(BaseModel):
     max_nesting: int = Field(32, gt=0, le=100, description="Deepest nesting of request fields, or of an expression.")
     max_expression_length: int = Field(20_000, gt=0, description="Most characters in a formula or an expression.")
     max_terms: int = Field(5_000, gt=0, description="Most terms in a model.")
-    max_design_columns: int = Field(10_000, gt=0, description="Most basis functions in a model.")
+    max_design_columns: int = Field(200_000, gt=0, description="Most basis functions in a model.")
     memory_limit: ByteSize = Field(
         ByteSize(2**32), gt=0, description="Working memory that all running requests share, beyond their datasets."
     )

@@ -1,8 +1,8 @@
 """POST /diagnostics and POST /compare."""
 
-from typing import Annotated, Literal, NotRequired, Self
+from typing import Annotated, Literal, NotRequired
 
-from pydantic import Field, FiniteFloat, model_validator
+from pydantic import Field, FiniteFloat
 from typing_extensions import TypedDict
 
 from glmserve.core.diagnostics.check import Test, Verdict
@@ -10,22 +10,22 @@ from glmserve.core.diagnostics.holdout import Holdout, Measures
 from glmserve.core.diagnostics.noise import Noise
 from glmserve.core.diagnostics.term_tests import TermTest
 from glmserve.core.errors import Notice
+from glmserve.core.inference.folds import CrossValidationOptions, Seed
 from glmserve.core.options import Options, Variable
 from glmserve.schemas.data import WithData, one_or_many
 from glmserve.schemas.fit import FitRequest
 from glmserve.schemas.predict import Numbers, RowNumbers
 
-Seed = Annotated[int, Field(ge=0, lt=2**63)]
 Detail = Literal["rows", "terms"]
 
 
 class Sweep(Options):
-    """Repeats the decomposition for several values of one basis parameter."""
+    """Repeats the decomposition for several values of one basis parameter, or of the penalty's strength."""
 
     basis: int = Field(0, ge=0)
     """The position of the spec in `basis`, or of the term in the formula."""
     parameter: str
-    """Such as `degree`, `df`, `count` or `width`."""
+    """Such as `degree`, `df`, `count` or `width`; or `penalty.strength`."""
     values: list[int | FiniteFloat] = Field(min_length=1, max_length=100)
 
 
@@ -37,21 +37,6 @@ class BiasVarianceOptions(Options):
     curves: int = Field(0, ge=0, le=1000)
     """How many replicates' predictions to return, with the mean and variance in each row."""
     sweep: Sweep | None = None
-
-
-class CrossValidationOptions(Options):
-    folds: int = Field(5, ge=2, le=1000)
-    seed: Seed = 0
-    group_by: Variable | None = None
-    """Keeps each group's rows in one fold."""
-    order_by: Variable | None = None
-    """Trains on the past, and tests on what follows."""
-
-    @model_validator(mode="after")
-    def _consistent(self) -> Self:
-        if self.order_by is not None and (self.group_by is not None or self.seed):
-            raise ValueError("with `order_by` the folds follow time, so `group_by` and `seed` do not apply.")
-        return self
 
 
 class DiagnosticsRequest(WithData):

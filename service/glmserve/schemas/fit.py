@@ -11,10 +11,9 @@ from glmserve.core.errors import Notice, listing
 from glmserve.core.families.binomial import Binomial
 from glmserve.core.families.links import LinkName
 from glmserve.core.families.registry import FAMILIES, FamilyName
-from glmserve.core.inference.coefficients import Coefficient
 from glmserve.core.inference.covariance import MODEL_COVARIANCE, Covariance, covariance_variables
-from glmserve.core.inference.estimation import Method
-from glmserve.core.inference.statistics import Statistics
+from glmserve.core.inference.estimation import TargetFit
+from glmserve.core.inference.method import AUTO_SOLVER, Method, PenaltySpec, SolverSpec
 from glmserve.core.options import Positive, Variable
 from glmserve.schemas.data import Reading, WithData, one_or_many
 
@@ -57,6 +56,9 @@ class FitSpec(Reading):
     """What to do with a row that lacks a value that the model uses."""
     covariance: Covariance = MODEL_COVARIANCE
     """How standard errors are found, here and in term tests and `/predict`."""
+    penalty: PenaltySpec | None = None
+    """None by default."""
+    solver: SolverSpec = AUTO_SOLVER
     level: ConfidenceLevel = 0.95
     """Of the coefficients' intervals."""
 
@@ -77,8 +79,19 @@ class FitSpec(Reading):
             "trials": (self.is_binomial, "the binomial families"),
             "exposure": ((self.link or kind.default_link) == "log", "the log link; for another link use `offset`"),
             "frequency": (self.covariance.type != "HAC", "rows in no order, so not with a HAC covariance"),
+            "offset": (self.family != "multinomial", "families with one linear predictor"),
             "dispersion": (kind.estimates_dispersion or self.dispersion == 1, "families that would estimate it"),
         }
+        if self.penalty is not None and self.penalty.type == "firth" and self.family not in ("binomial", "poisson"):
+            raise ValueError("Firth's `penalty` applies only to the binomial and poisson families.")
+        if self.covariance.type != "model" and (self.method.shrinkage or self.family == "multinomial"):
+            raise ValueError("a robust `covariance` does not apply to a ridge, a lasso or the multinomial family.")
+        if (
+            self.solver.type in ("lbfgs", "gradient_descent")
+            and self.penalty
+            and not self.method.can_do_without_a_matrix
+        ):
+            raise ValueError(f"the {self.penalty.type} `penalty` needs the `direct` solver.")
         for name, (applies, to_what) in needs.items():
             if getattr(self, name) is not None and not applies:
                 raise ValueError(f"`{name}` applies only to {to_what}.")
@@ -90,7 +103,16 @@ class FitSpec(Reading):
 
     @property
     def method(self) -> Method:
-        return Method(self.family, self.link, self.theta or self.power, self.dispersion, self.covariance, self.level)
+        return Method(
+            self.family,
+            self.link,
+            self.theta or self.power,
+            self.dispersion,
+            self.covariance,
+            self.level,
+            self.penalty,
+            self.solver,
+        )
 
     @property
     def offsets(self) -> list[str]:
@@ -100,7 +122,8 @@ class FitSpec(Reading):
     def roles(self) -> list[str]:
         """The variables that are neither targets nor inputs."""
         amounts = [variable for variable in (self.weights, self.frequency, self.trials) if variable is not None]
-        return amounts + self.offsets + covariance_variables(self.covariance)
+        folds = shrinkage.folds if (shrinkage := self.method.shrinkage) else None
+        return amounts + self.offsets + covariance_variables(self.covariance) + (folds.variables if folds else [])
 
 
 class FitRequest(FitSpec, WithData):
@@ -115,11 +138,6 @@ class TermInfo(TypedDict):
     name: str
     functions: list[str]
     learned: Annotated[dict[str, Any], Field(description="Knots, centres, levels and the like.")]
-
-
-class TargetFit(TypedDict):
-    coefficients: list[Coefficient]
-    statistics: Statistics
 
 
 class Model(TypedDict):

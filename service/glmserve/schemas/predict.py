@@ -37,7 +37,8 @@ class PredictRequest(WithData):
 class TargetPredictions(TypedDict):
     """One value for each row, in order."""
 
-    mean: Numbers
+    mean: NotRequired[Annotated[Numbers, Field(description="For every family but multinomial.")]]
+    probabilities: NotRequired[Annotated[dict[str, Numbers], Field(description="For multinomial, by class.")]]
     lower: NotRequired[Numbers]
     upper: NotRequired[Numbers]
     label: NotRequired[Cells]

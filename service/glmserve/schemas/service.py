@@ -1,9 +1,11 @@
 """Replies that belong to no one route."""
 
-from typing import Annotated
+from typing import Annotated, NotRequired
 
 from pydantic import Field
 from typing_extensions import TypedDict
+
+from glmserve.core.solvers.controls import Step
 
 
 class Problem(TypedDict):
@@ -14,6 +16,7 @@ class Problem(TypedDict):
     status: int
     code: Annotated[str, Field(description="Stable, for programs: `invalid_request`, `invalid_data`, `not_found`, …")]
     detail: Annotated[str, Field(description="For people: the cause and the remedy.")]
+    trace: NotRequired[list[Step]]
 
 
 class Health(TypedDict):

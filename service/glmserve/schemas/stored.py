@@ -1,5 +1,6 @@
 """A model as it is stored: versioned JSON that refers to raw float64 arrays placed after it."""
 
+from dataclasses import replace
 from math import prod
 from typing import Any
 
@@ -11,6 +12,7 @@ from glmserve.core.columns import ColumnType
 from glmserve.core.design.terms import Terms
 from glmserve.core.errors import RefusalError
 from glmserve.core.inference.fit import Fit
+from glmserve.core.inference.method import Method
 from glmserve.core.inference.statistics import Statistics
 from glmserve.schemas.fit import FitSpec
 
@@ -30,6 +32,9 @@ class StoredModel(BaseModel):
     terms: Terms
     fits: dict[str, Fit]
     statistics: dict[str, Statistics]
+
+    def method(self, target: str) -> Method:
+        return replace(self.spec.method, is_wide=self.fits[target].is_wide)
 
     def to_bytes(self) -> bytes:
         """Eight bytes give the length of the JSON, which is padded so that the arrays after it are aligned."""

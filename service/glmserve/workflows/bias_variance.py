@@ -1,28 +1,36 @@
 """The bootstrap decomposition of a stored model's error, and its sweep over a basis parameter."""
 
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TypeVar
+
 import numpy as np
 from pydantic import ValidationError
 
-from glmserve.core.design.design import Design, memory_needed
-from glmserve.core.design.terms import Terms, learn_terms, plan_terms
+from glmserve.core.bases.registry import AnySpec, InteractionSpec
+from glmserve.core.design.design import Design
+from glmserve.core.design.terms import Terms, plan_terms
 from glmserve.core.diagnostics.bootstrap import Bootstrap, Decomposition, Resampling, Rows
 from glmserve.core.diagnostics.noise import noise
 from glmserve.core.diagnostics.subject import Subject
 from glmserve.core.errors import Notice, RefusalError, notice, quote, suggestion
 from glmserve.core.frame import Frame
-from glmserve.core.inference.estimation import Target
+from glmserve.core.inference.method import AUTO_SOLVER, Method, Target
 from glmserve.core.inference.statistics import finite
-from glmserve.core.options import describe
+from glmserve.core.options import Options, describe
 from glmserve.schemas.diagnostics import BiasVariance, BiasVarianceOptions, Curves, Errors, Sweep
 from glmserve.schemas.fit import FitSpec
 from glmserve.workflows.context import Context
 from glmserve.workflows.replay import own_rows
 from glmserve.workflows.scoring import design_rows
+from glmserve.workflows.sizing import learn, memory_to_refit
 from glmserve.workflows.training import Training
 
 # Giving one of these in a sweep takes the place of the others.
 _ALTERNATIVES = {"count": ("centers", "knots", "breaks"), "df": ("knots",)}
 _BATCH_BYTES = 2**28
+
+Changeable = TypeVar("Changeable", bound=Options)
 
 
 def bias_variance(
@@ -41,27 +49,27 @@ def bias_variance(
         n_rows, held_out[0].n_rows if held_out else 0
     )
 
-    def admit(n_functions: int, widest: str) -> None:
-        size = (
-            memory_needed(n_rows, n_functions, 1) + 8 * n_values + min(_BATCH_BYTES, 32 * n_rows * options.replicates)
-        )
-        context.reserve(size, f"The bootstrap of {n_rows:,} rows with the term {quote(widest)}")
-
-    admit(subject.terms.layout.n_functions, subject.terms.terms[-1].name)
+    extra = 8 * n_values + min(_BATCH_BYTES, 32 * n_rows * options.replicates)
+    context.reserve(extra + memory_to_refit(subject.terms, subject.method, n_rows), f"The bootstrap of {n_rows:,} rows")
     frame, target = own_rows(training.frame, target, repeated=True)
     judged_frame, judged = (frame, target) if held_out is None else own_rows(*held_out)
     resampling = Resampling(options.method, options.replicates, options.seed, n_rows)
 
-    def decomposed(terms: Terms, n_curves: int) -> Decomposition:
+    def decomposed(terms: Terms, method: Method, n_curves: int) -> Decomposition:
         rows = None
         if held_out is not None:
             design, unusable, _ = design_rows(terms, judged_frame, [], "null")
             rows = Rows(design, judged.response, unusable)
-        return Bootstrap(terms, Design.of(terms.layout, frame), target, spec.method, resampling).decompose(
+        if method.penalty is not None and method.shrinkage and method.shrinkage.strength == "cv":
+            method = replace(
+                method, penalty=method.penalty.changed(strength=subject.fit.strength, cross_validation=None)
+            )
+        method = replace(method, solver=AUTO_SOLVER)
+        return Bootstrap(terms, Design.of(terms.layout, frame), frame, target, method, resampling).decompose(
             rows, n_curves
         )
 
-    own = decomposed(subject.terms, options.curves)
+    own = decomposed(subject.terms, subject.method, options.curves)
     where = "held_out" if held_out else "out_of_bag" if options.method == "rows" else "training"
     result: BiasVariance = {
         **_errors(own),  # type: ignore[typeddict-item]
@@ -81,7 +89,7 @@ def bias_variance(
         for value, swept in zip(sweep.values, [_swept(spec, sweep, value) for value in sweep.values], strict=True):
             plans = plan_terms(swept.basis or [], context.limits)
             try:
-                errors = _errors(decomposed(learn_terms(plans, frame, None, spec.intercept, admit), 0))
+                errors = _errors(decomposed(*learn(plans, frame, None, swept, [target], context, extra), 0))
             except RefusalError as error:
                 if error.code == "too_large":
                     raise
@@ -109,6 +117,14 @@ def _errors(result: Decomposition) -> Errors:
 
 def _swept(spec: FitSpec, sweep: Sweep, value: float) -> FitSpec:
     basis = list(spec.basis or ())
+    if sweep.parameter in ("penalty.strength", "strength"):
+        if spec.penalty is None or spec.method.shrinkage is None:
+            raise RefusalError(
+                "invalid_request", "Only a model with a ridge, lasso or elastic net has a `penalty.strength`."
+            )
+        return spec.model_copy(
+            update={"penalty": _changed(spec.penalty, {"strength": value, "cross_validation": None})}
+        )
     if sweep.basis >= len(basis):
         raise RefusalError(
             "invalid_request", f"`sweep.basis` counts from 0, and the model has {len(basis)} basis specs."
@@ -118,11 +134,20 @@ def _swept(spec: FitSpec, sweep: Sweep, value: float) -> FitSpec:
     if sweep.parameter not in choices:
         problem = f"A `{chosen.type}` basis has no parameter {quote(sweep.parameter)}."
         raise RefusalError("invalid_request", f"{problem} {suggestion(sweep.parameter, choices)}")
-    fields = {name: None for name in _ALTERNATIVES.get(sweep.parameter, ()) if name in choices} | {
-        sweep.parameter: value
-    }
+    fields = {name: None for name in _ALTERNATIVES.get(sweep.parameter, ()) if name in choices}
+    new = _changed(chosen, fields | {sweep.parameter: value})
+
+    def everywhere(part: AnySpec) -> AnySpec:
+        """Interactions hold their own copies of the spec."""
+        if isinstance(part, InteractionSpec):
+            return part.model_copy(update={"of": [everywhere(inner) for inner in part.of]})
+        return new if dict(part) == dict(chosen) else part
+
+    return spec.model_copy(update={"basis": [everywhere(part) for part in basis]})
+
+
+def _changed(options: Changeable, fields: Mapping[str, object]) -> Changeable:
     try:
-        basis[sweep.basis] = chosen.changed(**fields)
+        return options.changed(**fields)
     except ValidationError as error:
         raise RefusalError("invalid_request", f"In `sweep.values`, {describe(error, fields)}") from None
-    return spec.model_copy(update={"basis": basis})

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from glmserve.core.design.design import Design, memory_needed
+from glmserve.core.design.design import Design
 from glmserve.core.diagnostics.check import chi_squared, f_test
 from glmserve.core.errors import Notice, RefusalError, listing, notice, quote
 from glmserve.core.families.registry import make_family
@@ -17,6 +17,7 @@ from glmserve.schemas.diagnostics import ComparedModel, CompareRequest, Comparis
 from glmserve.schemas.stored import StoredModel
 from glmserve.workflows.context import Context
 from glmserve.workflows.replay import own_rows, training_rows
+from glmserve.workflows.sizing import memory_to_refit
 
 
 class _Entry(NamedTuple):
@@ -38,10 +39,9 @@ def compare(request: CompareRequest, context: Context) -> Comparison:
     for pair in pairwise(entries):
         small, large = sorted(pair, key=lambda entry: entry.figures["rank"])
         ids = [entry.model.model_id for entry in pair]
-        if not _is_nested(small, large):
-            notices.append(
-                notice("not_nested", f"Neither of {listing(ids)} is a special case of the other: compare their AIC.")
-            )
+        if reason := _why_no_test(small, large):
+            advice = "Compare their AIC." if small.figures["aic"] and large.figures["aic"] else "Cross-validate them."
+            notices.append(notice("not_nested", f"There is no test of {listing(ids)}: {reason}. {advice}"))
             continue
         # As in R, every test takes its dispersion from the largest model of its family.
         alike = [entry for entry in entries if _kind(entry) == _kind(large)]
@@ -74,7 +74,7 @@ def _entry(model: StoredModel, name: str, was_named: bool, context: Context) -> 
         problem = f"The model {quote(model.model_id)} has the target(s) {listing(list(model.fits))}."
         raise RefusalError("invalid_request", f"{problem} Name in `target` one that all the models share.")
     training = training_rows(model, context, [])
-    context.reserve(memory_needed(training.frame.n_rows, model.terms.layout.n_functions, 1), "The comparison")
+    context.reserve(memory_to_refit(model.terms, model.method(name), training.frame.n_rows), "The comparison")
     frame, target = own_rows(training.frame, next(target for target in training.targets if target.name == name))
     return _Entry(
         model, model.fits[name], model.statistics[name], Design.of(model.terms.layout, frame), target.response
@@ -102,15 +102,20 @@ def _kind(entry: _Entry) -> tuple[object, ...]:
     return spec.family, spec.link, spec.theta, spec.power, spec.dispersion
 
 
-def _is_nested(small: _Entry, large: _Entry) -> bool:
-    """Whether the larger model can make a random mixture of the smaller one's functions, with its offset."""
+def _why_no_test(small: _Entry, large: _Entry) -> str | None:
     if _kind(small) != _kind(large):
-        return False
+        return "their families or links differ"
+    if any(e.model.spec.penalty or e.fit.smoothing is not None or e.fit.is_wide for e in (small, large)):
+        return "one is penalised or very wide, so its deviance has no simple distribution"
+    # The larger must be able to make a random mixture of the smaller one's functions, and the gap between offsets.
     mixture = np.random.default_rng(0).uniform(1, 2, small.design.layout.n_functions)
-    values = small.design.times(mixture, small.response.offset)
-    aim = Response(values, offset=large.response.offset)
-    (solution,) = least_squares(large.design, large.model.terms.constant, [aim], make_family("gaussian"))
-    return solution.deviance <= 1e-14 * float(values @ values)
+    inner, outer = (
+        np.zeros(e.design.n_rows) if e.response.offset is None else e.response.offset for e in (small, large)
+    )
+    aims = [Response(values) for values in (small.design.times(mixture), inner - outer)]
+    solutions = least_squares(large.design, large.model.terms.constant, aims, make_family("gaussian"))
+    nested = all(s.deviance <= 1e-14 * float(aim.y @ aim.y) for s, aim in zip(solutions, aims, strict=True))
+    return None if nested else "neither is a special case of the other"
 
 
 def _test(ids: list[str], small: _Entry, large: _Entry, largest: _Entry) -> NestedTest:

@@ -5,16 +5,16 @@ from typing import cast
 import numpy as np
 
 from glmserve.core.arrays import mean
-from glmserve.core.design.design import Design, memory_needed
+from glmserve.core.design.design import Design
 from glmserve.core.diagnostics.check import Finding
 from glmserve.core.diagnostics.checks import run_checks, summary
 from glmserve.core.diagnostics.identification import Inflation
 from glmserve.core.diagnostics.influence import row_measures
 from glmserve.core.diagnostics.subject import Subject
-from glmserve.core.diagnostics.term_tests import term_tests
-from glmserve.core.errors import Notice, RefusalError
+from glmserve.core.diagnostics.term_tests import TermTester
+from glmserve.core.errors import Notice, RefusalError, notice
 from glmserve.core.families.gaussian import is_least_squares
-from glmserve.core.inference.estimation import Target
+from glmserve.core.inference.method import Target
 from glmserve.core.inference.statistics import finite
 from glmserve.schemas.data import Upload
 from glmserve.schemas.diagnostics import (
@@ -31,6 +31,7 @@ from glmserve.tables.table import Table
 from glmserve.workflows.bias_variance import bias_variance
 from glmserve.workflows.context import Context
 from glmserve.workflows.replay import held_out_rows, own_rows, subject_of, training_rows
+from glmserve.workflows.sizing import memory_to_refit
 from glmserve.workflows.training import Training
 from glmserve.workflows.validation import Validator
 
@@ -38,12 +39,15 @@ from glmserve.workflows.validation import Validator
 def diagnose(request: DiagnosticsRequest, sent: Table | None, context: Context) -> Diagnostics:
     model, folds = context.model(request.model_id), request.cross_validation
     has_rows = sent is not None or request.dataset_id is not None
-    _refuse_what_cannot_apply(request, has_rows)
+    _refuse_what_cannot_apply(request, model, has_rows)
     order_by = request.order_by or getattr(model.spec.covariance, "order_by", None)
     also = [order_by, *([folds.group_by, folds.order_by, request.by] if folds else [])]
     training = training_rows(model, context, [variable for variable in also if variable])
     per_row = 8 * (16 + 45 * len(model.fits) * ("rows" in request.include))
-    size = memory_needed(training.frame.n_rows, model.terms.layout.n_functions, 1) + per_row * training.frame.n_rows
+    size = (
+        memory_to_refit(model.terms, model.method(training.targets[0].name), training.frame.n_rows)
+        + per_row * training.frame.n_rows
+    )
     context.reserve(size, f"Checking a model of {training.frame.n_rows:,} rows")
     held_out = None
     if has_rows:
@@ -52,6 +56,10 @@ def diagnose(request: DiagnosticsRequest, sent: Table | None, context: Context) 
         )
 
     notices: list[Notice] = held_out.notices if held_out else []
+    if request.dataset_id == model.dataset_id and request.where == model.spec.where:
+        notices.append(
+            notice("optimistic", "The held-out rows are the training rows, so the measures flatter the model.")
+        )
     results = {}
     for position, target in enumerate(training.targets):
         subject = subject_of(model, training, target, order_by, request.seed)
@@ -65,20 +73,30 @@ def diagnose(request: DiagnosticsRequest, sent: Table | None, context: Context) 
         )
         if "terms" in request.include:
             design = Design.of(model.terms.layout, training.frame)
-            result["terms"] = term_tests(model.terms, design, target, subject.fit, subject.statistics, subject.method)
+            tester = TermTester(
+                model.terms, design, training.frame, target, subject.fit, subject.statistics, subject.method
+            )
+            result["terms"] = tester.all()
         if "rows" in request.include:
             result["rows"] = _rows(subject, training, target)
         unseen = (held_out.frame, held_out.targets[position]) if held_out else None
-        if unseen:
-            result["holdout"] = Validator(model, training, target, request.by, notices).held_out(*unseen)
-        if folds:
-            result["cross_validation"] = Validator(model, training, target, request.by, notices).cross_validation(folds)
+        if unseen or folds:
+            validator = Validator(model, training, target, request.by, context, notices)
+            if unseen:
+                result["holdout"] = validator.held_out(*unseen)
+            if folds:
+                result["cross_validation"] = validator.cross_validation(folds)
         if request.bias_variance:
             result["bias_variance"] = bias_variance(request.bias_variance, subject, training, unseen, context, notices)
     return Diagnostics(model_id=model.model_id, diagnostics=results, warnings=notices)
 
 
-def _refuse_what_cannot_apply(request: DiagnosticsRequest, has_rows: bool) -> None:
+def _refuse_what_cannot_apply(request: DiagnosticsRequest, model: StoredModel, has_rows: bool) -> None:
+    if model.spec.family == "multinomial" and ("rows" in request.include or request.bias_variance or request.by):
+        problem = (
+            "`rows`, `by` and `bias_variance` need one mean for each row, which a multinomial model does not have."
+        )
+        raise RefusalError("invalid_request", f"{problem} `terms`, held-out rows and `cross_validation` apply.")
     idle = [name for name in Upload.model_fields if getattr(request, name)]
     if request.by is not None and request.cross_validation is None:
         idle.append("by")

@@ -3,19 +3,19 @@
 from contextlib import nullcontext
 from typing import NamedTuple
 
-from glmserve.core.bases.factors import Categorical
 from glmserve.core.columns import Column
-from glmserve.core.design.design import Design, memory_needed
-from glmserve.core.design.terms import Terms, learn_terms
-from glmserve.core.errors import quote
-from glmserve.core.inference.estimation import Estimate, estimate, solve
-from glmserve.schemas.fit import FitRequest, FitSpec, Model, ModelSummary, TargetFit, TermInfo
+from glmserve.core.design.design import Design
+from glmserve.core.design.terms import Terms
+from glmserve.core.inference.estimation import Estimate, estimate
+from glmserve.core.inference.solving import solve
+from glmserve.schemas.fit import FitRequest, FitSpec, Model, ModelSummary, TermInfo
 from glmserve.schemas.stored import StoredModel
 from glmserve.store.interface import NewModel, new_id, now
 from glmserve.tables.table import Table
 from glmserve.tables.writing import to_json
 from glmserve.workflows.context import Context
 from glmserve.workflows.datasets import saving
+from glmserve.workflows.sizing import learn
 from glmserve.workflows.training import Training, prepare
 
 
@@ -27,11 +27,12 @@ class Fitted(NamedTuple):
 def fit(request: FitRequest, sent: Table | None, context: Context) -> Fitted:
     training = prepare(request.spec, context.table(request, sent), context.limits)
     with nullcontext() if sent is None else saving(training.table, context, listed=False) as saved:
-        terms = learn(training, context)
-        design, spec = Design.of(terms.layout, training.frame), training.spec
-        solutions = solve(terms, design, training.targets, spec.method)
+        spec, frame = training.spec, training.frame
+        terms, method = learn(training.plans, frame, training.frequency, spec, training.targets, context)
+        design = Design.of(terms.layout, frame)
+        solutions = solve(terms, design, frame, training.targets, method)
         estimates = {
-            target.name: estimate(terms, design, training.frame, target, solution, spec.method)
+            target.name: estimate(terms, design, frame, target, solution, method)
             for target, solution in zip(training.targets, solutions, strict=True)
         }
         dataset = None if saved is None else saved.result()
@@ -50,23 +51,13 @@ def fit(request: FitRequest, sent: Table | None, context: Context) -> Fitted:
     return Fitted(model.model_id, body)
 
 
-def learn(training: Training, context: Context) -> Terms:
-    frame = training.frame
-
-    def admit(n_functions: int, widest: str) -> None:
-        size = memory_needed(frame.n_rows, n_functions, len(training.targets))
-        context.reserve(size, f"With the term {quote(widest)} the design has {n_functions:,} columns, and")
-
-    return learn_terms(training.plans, frame, training.frequency, training.spec.intercept, admit)
-
-
 def _stored(training: Training, terms: Terms, estimates: dict[str, Estimate], dataset_id: str) -> StoredModel:
     for name, result in estimates.items():
-        result.statistics["n_dropped"] = training.n_dropped[name]
+        result.reply["statistics"]["n_dropped"] = training.n_dropped[name]
     spec, first = training.spec, next(iter(estimates.values())).fit
     events = {result.fit.labels and result.fit.labels[1] for result in estimates.values()}
-    positive = events.pop() if len(events) == 1 else spec.positive
-    numeric = [name for basis in terms.bases if not isinstance(basis, Categorical) for name in basis.inputs]
+    positive = events.pop() if len(events) == 1 and spec.is_binomial else spec.positive
+    numeric = [name for basis in terms.bases if basis.has_a_range for name in basis.inputs]
     return StoredModel.model_construct(
         model_id=new_id("model"),
         dataset_id=dataset_id,
@@ -75,7 +66,7 @@ def _stored(training: Training, terms: Terms, estimates: dict[str, Estimate], da
         ranges={name: training.frame[name].extent[:2] for name in numeric},
         terms=terms,
         fits={name: result.fit for name, result in estimates.items()},
-        statistics={name: result.statistics for name, result in estimates.items()},
+        statistics={name: result.reply["statistics"] for name, result in estimates.items()},
     )
 
 
@@ -100,6 +91,6 @@ def _reply(asked: FitSpec, training: Training, model: StoredModel, estimates: di
             for term in terms.terms
             if term.components
         ],
-        fits={name: TargetFit(coefficients=e.coefficients, statistics=e.statistics) for name, e in estimates.items()},
+        fits={name: result.reply for name, result in estimates.items()},
         warnings=notices,
     )

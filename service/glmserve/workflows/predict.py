@@ -5,30 +5,38 @@ from typing import Any
 
 import numpy as np
 
-from glmserve.core.arrays import Array, Floats, product
+from glmserve.core.arrays import Array, Bools, Floats, Ints, product
+from glmserve.core.bases.factors import level_label
 from glmserve.core.columns import Column
 from glmserve.core.design.terms import Terms
 from glmserve.core.errors import Notice, RefusalError, counted, notice, quote
 from glmserve.core.expressions.evaluation import columns_in
 from glmserve.core.expressions.syntax import parse
 from glmserve.core.frame import Frame, columns_behind
+from glmserve.core.inference.classes import class_probabilities
+from glmserve.core.inference.fit import Fit
 from glmserve.core.inference.prediction import Prediction
 from glmserve.core.limits import Limits
 from glmserve.schemas.predict import Predictions, PredictRequest, TargetPredictions
 from glmserve.schemas.stored import StoredModel
 from glmserve.tables.table import Table
 from glmserve.workflows.context import Context
-from glmserve.workflows.scoring import design_rows, extrapolation, model_frame, reading_for
+from glmserve.workflows.scoring import Rows, design_rows, extrapolation, model_frame, reading_for
 from glmserve.workflows.targets import amounts, offset_of
 
 # Each number in a reply is held as a float, and again as text.
 _BYTES_PER_RESULT = 40
+_CAUSES = {
+    "not_estimable": "it depends on a weight that the training rows could not fix",
+    "out_of_range": "its mean overflows or falls outside the family's range",
+}
 
 
 def predict(request: PredictRequest, table: Table, model: StoredModel, context: Context) -> Predictions:
     spec, terms, limits = model.spec, model.terms, context.limits
     _refuse_what_cannot_apply(request, model)
     width = 4 + len(request.include) + len(request.keep) + len(terms.terms) * ("contributions" in request.include)
+    width += max(len(fit.labels or ()) for fit in model.fits.values())
     width += terms.layout.n_functions * ("basis" in request.include)
     context.reserve(_BYTES_PER_RESULT * table.n_rows * width * len(model.fits), f"A reply for {table.n_rows:,} rows")
 
@@ -43,9 +51,14 @@ def predict(request: PredictRequest, table: Table, model: StoredModel, context: 
     rows = design_rows(terms, frame, spec.offsets, request.unseen)
     offset, precision = offset_of(frame, spec), product(*(amounts(frame, v, role) for role, v in precisions.items()))
     notices = table.notices + rows.notices + extrapolation(model, frame, rows.unusable)
+    notices += _precision_notices(request, model, precisions, precision, frame)
     results = {}
     for name, fit in model.fits.items():
-        prediction = Prediction.of(fit, rows.design, offset, rows.unusable)
+        if spec.family == "multinomial":
+            results[name], causes = _classes(fit, rows)
+            notices += _unanswered(name, causes, frame)
+            continue
+        prediction = Prediction.of(fit, rows.design, offset, rows.unusable).with_new_groups(terms)
         results[name] = _results(request, prediction, terms, precision, offset)
         notices += _notices(name, request, prediction, frame)
     if "basis" in request.include:
@@ -83,6 +96,21 @@ def as_columns(reply: Predictions) -> dict[str, Column | Array]:
 def _refuse_what_cannot_apply(request: PredictRequest, model: StoredModel) -> None:
     if request.interval == "none" and request.level != 0.95:
         raise RefusalError("invalid_request", "`level` applies only with an `interval`: 'confidence' or 'prediction'.")
+    needs_errors = request.interval != "none" or "std_error" in request.include
+    if model.spec.family == "multinomial" and (request.interval != "none" or set(request.include) - {"basis"}):
+        raise RefusalError(
+            "invalid_request",
+            "A multinomial model gives `probabilities` and `label`. Of the rest, only `basis` applies.",
+        )
+    if needs_errors and not all(fit.has_errors for fit in model.fits.values()):
+        why = (
+            "A ridge or lasso biases its weights on purpose"
+            if model.spec.method.shrinkage
+            else "This model is too wide"
+        )
+        raise RefusalError(
+            "invalid_request", f"{why}, so it has no standard errors or intervals. Cross-validate it to see its error."
+        )
     if request.interval == "prediction" and not model.spec.method.family.has_likelihood:
         raise RefusalError(
             "invalid_request",
@@ -106,7 +134,7 @@ def _results(
     elif request.interval == "prediction":
         result["lower"], result["upper"] = prediction.prediction_interval(request.level, precision)
     if fit.labels is not None:
-        result["label"] = _labels(fit.labels, mean)
+        result["label"] = _labels(fit.labels, np.where(np.isnan(mean), -1, mean >= 0.5))
     if "std_error" in request.include:
         result["std_error"] = prediction.std_error
     if "link" in request.include:
@@ -122,28 +150,50 @@ def _results(
     return result
 
 
-def _labels(labels: tuple[Any, Any], mean: Floats) -> Column:
-    choice = np.where(np.isnan(mean), -1, mean >= 0.5)
+def _classes(fit: Fit, rows: Rows) -> tuple[TargetPredictions, dict[str, Bools]]:
+    labels, (probabilities, not_estimable) = fit.labels or (), class_probabilities(fit, rows.design, rows.unusable)
+    choice = np.where(np.isnan(probabilities[0]), -1, probabilities.argmax(axis=0))
+    by_class = dict(zip(map(level_label, labels), probabilities, strict=True))
+    return TargetPredictions(probabilities=by_class, label=_labels(labels, choice)), {"not_estimable": not_estimable}
+
+
+def _labels(labels: tuple[Any, ...], choice: Ints) -> Column:
     if isinstance(labels[0], str):
         return Column("text", choice, labels)
     return Column("boolean" if isinstance(labels[0], bool) else "number", np.array([*labels, np.nan], float)[choice])
 
 
-def _notices(name: str, request: PredictRequest, prediction: Prediction, frame: Frame) -> list[Notice]:
-    causes = {
-        "not_estimable": (prediction.not_estimable, "it depends on a weight that the training rows could not fix"),
-        "out_of_range": (prediction.out_of_range, "its mean overflows or falls outside the family's range"),
-    }
-    notices = [
+def _precision_notices(
+    request: PredictRequest, model: StoredModel, given: dict[str, str], precision: Floats | None, frame: Frame
+) -> list[Notice]:
+    notices = []
+    if request.interval == "prediction" and model.spec.trials is not None and "trials" not in given:
+        message = f"The rows do not give the trials, {quote(model.spec.trials)}, so each interval is for one trial."
+        notices.append(notice("missing_inputs", message))
+    if precision is not None and not (precision > 0).all():
+        rows = frame.row_numbers(~(precision > 0))
+        message = f"With a weight or number of trials that is missing or 0, {counted(len(rows), 'row')} got no spread."
+        notices.append(notice("missing_inputs", message, columns=given.values(), rows=rows))
+    return notices
+
+
+def _unanswered(name: str, causes: dict[str, Bools], frame: Frame) -> list[Notice]:
+    return [
         notice(
             code,
-            f"{counted(rows.sum(), 'row')} got no {quote(name)}: {why}.",
+            f"{counted(rows.sum(), 'row')} got no {quote(name)}: {_CAUSES[code]}.",
             columns=[name],
             rows=frame.row_numbers(rows),
         )
-        for code, (rows, why) in causes.items()
+        for code, rows in causes.items()
         if rows.any()
     ]
+
+
+def _notices(name: str, request: PredictRequest, prediction: Prediction, frame: Frame) -> list[Notice]:
+    notices = _unanswered(
+        name, {"not_estimable": prediction.not_estimable, "out_of_range": prediction.out_of_range}, frame
+    )
     if prediction.fit.directions.size and (limits := np.isinf(prediction.eta)).any():
         message = (
             f"{quote(name)} is a limit in {counted(limits.sum(), 'row')}, with no standard error: a weight is infinite."

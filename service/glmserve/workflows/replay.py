@@ -9,7 +9,7 @@ from glmserve.core.diagnostics.subject import Subject
 from glmserve.core.errors import RefusalError
 from glmserve.core.frame import Frame
 from glmserve.core.inference.covariance import MODEL_COVARIANCE, row_order
-from glmserve.core.inference.estimation import Target
+from glmserve.core.inference.method import Target
 from glmserve.core.inference.prediction import Prediction
 from glmserve.core.limits import Limits
 from glmserve.schemas.data import Reading
@@ -33,7 +33,9 @@ def training_rows(model: StoredModel, context: Context, also: list[str]) -> Trai
 
 def held_out_rows(model: StoredModel, table: Table, request: Reading, also: list[str], limits: Limits) -> Training:
     reading = reading_for(model, request, table, limits)
-    spec = model.spec.model_copy(update={**dict(reading), "missing": "drop", "covariance": MODEL_COVARIANCE})
+    spec = model.spec.model_copy(
+        update={**dict(reading), "missing": "drop", "covariance": MODEL_COVARIANCE, "penalty": None}
+    )
     return prepare(spec, table, limits, also=also, labels={name: fit.labels for name, fit in model.fits.items()})
 
 
@@ -53,14 +55,14 @@ def own_rows(frame: Frame, target: Target, *, repeated: bool = False) -> tuple[F
 def subject_of(model: StoredModel, training: Training, target: Target, order_by: str | None, seed: int) -> Subject:
     frame, target = own_rows(training.frame, target)
     fit, response, design = model.fits[target.name], target.response, Design.of(model.terms.layout, frame)
-    if fit.directions.size:
+    if fit.directions.size and fit.family_name != "multinomial":
         rows = np.flatnonzero(np.isfinite(Prediction.of(fit, design, response.offset).eta))
         frame, response, design = frame.take(rows), response.take(rows), design.take(rows)
     return Subject(
         name=target.name,
         terms=model.terms,
         plans=training.plans,
-        method=model.spec.method,
+        method=model.method(target.name),
         fit=fit,
         statistics=model.statistics[target.name],
         frame=frame,

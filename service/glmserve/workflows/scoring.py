@@ -6,6 +6,7 @@ import numpy as np
 
 from glmserve.core.arrays import Array, Bools
 from glmserve.core.bases.factors import UNSEEN, Factor
+from glmserve.core.bases.random_effect import RandomEffect
 from glmserve.core.design.design import Design
 from glmserve.core.design.terms import Terms
 from glmserve.core.errors import Notice, RefusalError, counted, listing, notice, quote, suggestion
@@ -58,10 +59,11 @@ def design_rows(terms: Terms, frame: Frame, also_needed: list[str], unseen: Unse
     for basis, columns in zip(terms.bases, inputs, strict=True):
         if isinstance(basis, Factor) and frame.n_rows and columns[0].min() == UNSEEN:
             unknown = columns[0] == UNSEEN
-            columns[0] = np.where(unknown, basis.reference, columns[0])
+            if not isinstance(basis, RandomEffect):
+                columns[0] = np.where(unknown, basis.reference, columns[0])
             if (unknown := unknown & ~missing).any():
                 notices.append(_unseen(basis, frame, unknown, unseen))
-                unusable |= unknown & (unseen == "null")
+                unusable |= unknown & (unseen == "null" and not isinstance(basis, RandomEffect))
     return Rows(Design(terms.layout, inputs, frame.n_rows), unusable, notices)
 
 
@@ -69,6 +71,9 @@ def _unseen(basis: Factor, frame: Frame, rows: Bools, unseen: Unseen) -> Notice:
     name, numbers = basis.inputs[0], frame.row_numbers(rows)
     label = frame[name].label(frame[name].values[rows.argmax()].item())
     found = f"{quote(name)} is {quote(label)} in row {numbers[0]}, a level that the training rows did not hold."
+    if isinstance(basis, RandomEffect):
+        message = f"{found} {counted(len(numbers), 'such row')} scored with a random effect of 0."
+        return notice("unseen_level", message, columns=[name], rows=numbers)
     if unseen == "error":
         remedy = "To score the other rows, set `unseen` to 'null' or 'reference'."
         raise RefusalError("unseen_level", f"{found} {suggestion(label, basis.levels)} {remedy}")

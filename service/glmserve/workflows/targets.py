@@ -2,16 +2,18 @@
 
 import numpy as np
 
-from glmserve.core.arrays import Array, Floats, product
-from glmserve.core.bases.factors import Level, find_level
+from glmserve.core.arrays import Floats, product
+from glmserve.core.bases.factors import Level, find_level, level_key, level_label
 from glmserve.core.columns import Column
 from glmserve.core.errors import RefusalError, listing, quote
 from glmserve.core.families.response import Response
 from glmserve.core.frame import Frame
-from glmserve.core.inference.estimation import Target
+from glmserve.core.inference.method import Target
 from glmserve.schemas.fit import FitSpec
 
-Labels = tuple[Level, Level]
+Labels = tuple[Level, ...]
+
+_MOST_CLASSES = 100
 
 
 def amounts(frame: Frame, variable: str | None, role: str) -> Floats | None:
@@ -23,6 +25,8 @@ def amounts(frame: Frame, variable: str | None, role: str) -> Floats | None:
         frame.refuse_rows(variable, values < 0, f"is negative, and `{role}` cannot be.")
     if role == "frequency":
         frame.refuse_rows(variable, values % 1 > 0, "is not a whole number of repeats. For fractions use `weights`.")
+        if np.nansum(values) > 2**53:
+            frame.refuse_rows(variable, values == np.nanmax(values), "is more repeats than can be counted.")
     return values
 
 
@@ -44,7 +48,10 @@ def read_targets(frame: Frame, spec: FitSpec, known_labels: dict[str, Labels | N
     targets = []
     for name in spec.target or ():
         column = frame[name]
-        labels = known_labels[name] if known_labels else _labels(frame, name, spec) if spec.is_binomial else None
+        if spec.family == "multinomial":
+            labels = known_labels[name] if known_labels else _classes(frame, name)
+        else:
+            labels = known_labels[name] if known_labels else _labels(frame, name, spec) if spec.is_binomial else None
         y = frame.numbers(name) if labels is None else _events(frame, name, labels)
         y = y if trials is None else y / trials
         if family.outside_range(np.array(column.extent[:2]) if y is column.values else y).any():
@@ -92,6 +99,17 @@ def _labels(frame: Frame, name: str, spec: FitSpec) -> Labels | None:
     return _typed(texts[0], column), _typed(texts[1], column)
 
 
+def _classes(frame: Frame, name: str) -> Labels:
+    column = frame[name]
+    if column.doubt is not None and column.doubt.of_spelling:
+        frame.refuse_doubt(name)
+    if len(texts := column.factor[1]) < 2:
+        raise RefusalError("separation", f"{quote(name)} has the same value in every row, so it has no finite fit.")
+    if len(texts) > _MOST_CLASSES:
+        raise RefusalError("too_large", f"{quote(name)} has {len(texts):,} classes, over the limit of {_MOST_CLASSES}.")
+    return tuple(_typed(text, column) for text in texts)
+
+
 def _typed(label: str, column: Column) -> Level:
     if column.type == "boolean":
         return label == "true"
@@ -101,15 +119,12 @@ def _typed(label: str, column: Column) -> Level:
 
 
 def _events(frame: Frame, name: str, labels: Labels) -> Floats:
-    column = frame[name]
-    values: Array
-    if column.type in ("number", "boolean") and not isinstance(labels[0], str):
-        values, (other, event) = column.numbers, labels
+    """Each row's place among the labels."""
+    column, places = frame[name], {level_key(level_label(label)): place for place, label in enumerate(labels)}
+    if labels == (0, 1) and column.type in ("number", "boolean"):
+        y = np.where((column.numbers == 0) | (column.numbers == 1), column.numbers, np.nan)
     else:
-        values, texts = column.factor
-        other, event = (texts.index(str(label)) if str(label) in texts else -2 for label in labels)
-    is_event = values == event
-    frame.refuse_rows(
-        name, ~(is_event | (values == other) | column.missing), f"is not one of its labels, {listing(labels)}."
-    )
-    return np.asarray(is_event.astype(np.float64))
+        codes, texts = column.factor
+        y = np.array([*(places.get(level_key(text), np.nan) for text in texts), np.nan])[codes]
+    frame.refuse_rows(name, np.isnan(y) & ~column.missing, f"is not one of its labels, {listing(labels)}.")
+    return y

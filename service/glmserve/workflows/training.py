@@ -9,7 +9,7 @@ from glmserve.core.design.terms import Plan, plan_terms, variables_of
 from glmserve.core.errors import Notice, RefusalError, counted, listing, notice, quote
 from glmserve.core.formulas.formula import Formula, read_formula
 from glmserve.core.frame import Frame, columns_behind
-from glmserve.core.inference.estimation import Target
+from glmserve.core.inference.method import Target
 from glmserve.core.limits import Limits
 from glmserve.schemas.fit import FitSpec
 from glmserve.tables.table import Table

@@ -72,6 +72,21 @@ class Basis(BaseModel):
         return None
 
     @property
+    def penalties(self) -> list[Floats]:
+        """For each smoothness that REML chooses, the multiple of each weight's square that it adds to the deviance."""
+        return []
+
+    @property
+    def constraints(self) -> Floats | None:
+        """Rows a for each of which a·weights ≥ 0 must hold."""
+        return None
+
+    @property
+    def has_a_range(self) -> bool:
+        """Whether inputs beyond those of the training rows are an extrapolation."""
+        return True
+
+    @property
     def magnitude(self) -> float:
         """The size of the inputs over their spread: centring magnifies their rounding by this much."""
         return 1.0
@@ -88,6 +103,9 @@ class Spec(Options):
 
 class Part(Spec):
     """A spec that learns one basis."""
+
+    is_penalised: ClassVar[bool] = False
+    is_indicators: ClassVar[bool] = False  # a row has one function that is not 0, however many there are
 
     def products(self) -> list[list["Part"]]:
         return [[self]]

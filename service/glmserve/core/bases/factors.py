@@ -82,6 +82,10 @@ class Factor(Basis):
 class Categorical(Factor):
     kind: Literal["categorical"] = "categorical"
 
+    @property
+    def has_a_range(self) -> bool:
+        return False
+
     @cached_property
     def _positions(self) -> dict[str | Decimal, int]:
         return {key: index for index, label in enumerate(self.levels) for key in (level_key(label), label)}
@@ -101,6 +105,7 @@ class Categorical(Factor):
 class CategoricalSpec(PerInput):
     """An indicator for each level of each input, less a reference level."""
 
+    is_indicators: ClassVar[bool] = True
     type: Literal["categorical"]
     inputs: Inputs
     reference: Level | None = None

@@ -21,6 +21,10 @@ class Fourier(Basis):
     def size(self) -> int:
         return 2 * self.harmonics
 
+    @property
+    def has_a_range(self) -> bool:
+        return False
+
     def evaluate(self, inputs: Sequence[Array], form: Form) -> Floats:
         # The remainder is exact, so a timestamp keeps its phase.
         angle = 2 * np.pi * (np.fmod(inputs[0], self.period) / self.period)

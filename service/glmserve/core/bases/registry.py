@@ -7,6 +7,7 @@ from typing import Annotated, Literal, Self, get_args
 from pydantic import Field, model_validator
 from typing_extensions import TypeAliasType
 
+from glmserve.core.bases.autoencoder import Autoencoder, AutoencoderSpec
 from glmserve.core.bases.base import Part, Spec
 from glmserve.core.bases.bumps import Bumps, GaussianSpec, MexicanHatSpec, SigmoidSpec
 from glmserve.core.bases.factors import Bins, BinsSpec, Categorical, CategoricalSpec
@@ -14,6 +15,8 @@ from glmserve.core.bases.fourier import Fourier, FourierSpec
 from glmserve.core.bases.linear import ExpressionSpec, Linear, LinearSpec
 from glmserve.core.bases.pca import Components, PcaSpec
 from glmserve.core.bases.polynomial import Polynomial, PolynomialSpec
+from glmserve.core.bases.random_effect import RandomEffect, RandomEffectSpec
+from glmserve.core.bases.smooth import Smooth, SmoothSpec
 from glmserve.core.bases.splines import BsplineSpec, HatSpec, NaturalSplineSpec, Spline
 
 MOST_PARTS = 16
@@ -54,9 +57,23 @@ AnySpec = (
     | ExpressionSpec
     | InteractionSpec
     | PcaSpec
+    | AutoencoderSpec
+    | SmoothSpec
+    | RandomEffectSpec
 )
 LearnedBasis = Annotated[
-    Linear | Polynomial | Bumps | Spline | Fourier | Categorical | Bins | Components, Field(discriminator="kind")
+    Linear
+    | Polynomial
+    | Bumps
+    | Spline
+    | Fourier
+    | Categorical
+    | Bins
+    | Components
+    | Autoencoder
+    | Smooth
+    | RandomEffect,
+    Field(discriminator="kind"),
 ]
 
 BasisSpec = TypeAliasType("BasisSpec", Annotated[AnySpec, Field(discriminator="type")])

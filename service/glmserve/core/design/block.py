@@ -37,6 +37,12 @@ class Block:
         kernels.add_sums(*self.parts, np.ascontiguousarray(vector), result)
         return result
 
+    def squares(self, vector: Floats) -> Floats:
+        """The diagonal of XᵀVX."""
+        result = np.zeros(self.n_stored)
+        kernels.add_squares(*self.parts, np.ascontiguousarray(vector), result)
+        return result
+
     def half_gram(self, weight: Floats | None) -> Floats:
         """A matrix that gives XᵀWX when added to its transpose. Weights are not negative."""
         weight = np.ones(self.n_rows) if weight is None else weight

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from itertools import combinations, product
 from math import prod
 
@@ -15,18 +16,20 @@ from glmserve.core.design.term import Component, Term
 Key = frozenset[tuple[int, int]]
 Combination = dict[int, float]
 
+# Each centred part of a product doubles the terms into which it expands.
+_MOST_CENTRED = 4
+
 
 class Conditioner:
     def __init__(self, bases: Sequence[Basis], terms: Sequence[Term]) -> None:
         self.bases, self.terms = bases, terms
-        self.position: dict[Key, int] = {}
-        self.n_functions = 0
-        for term in terms:
-            for key in self._keys(term.components):
-                self.position.setdefault(key, self.n_functions)
-                self.n_functions += 1
         self.wholes = list({part.basis: None for term in terms for part in term.components if self._is_whole(part)})
-        self._known: dict[Key, Combination | None] = {}
+        self._known: dict[Key, Combination | None] = {} if not terms or terms[0].components else {Key(): {0: 1.0}}
+
+    @cached_property
+    def position(self) -> dict[Key, int]:
+        keys = [key for term in self.terms for key in self._keys(term.components)]
+        return {key: place for place, key in reversed(list(enumerate(keys)))}
 
     def _is_whole(self, part: Component) -> bool:
         return self.bases[part.basis].redundant is not None and not part.reduced
@@ -37,9 +40,9 @@ class Conditioner:
 
     def express(self, key: Key) -> Combination | None:
         """A product of raw functions as a combination of the model's functions, if it is one."""
-        if key in self.position:
-            return {self.position[key]: 1.0}
         if key not in self._known:
+            if key in self.position:
+                return {self.position[key]: 1.0}
             self._known[key] = None  # a route that leads back here is a dead end
             self._known[key] = next(filter(None, map(self._sum, self._rewritings(key))), None)
         return self._known[key]
@@ -70,7 +73,11 @@ class Conditioner:
         for term in self.terms:
             centred: list[Component] = []
             for part in term.components:
-                if self.bases[part.basis].centres and self._holds_margins(term, part, centred):
+                if (
+                    self.bases[part.basis].centres
+                    and len(centred) < _MOST_CENTRED
+                    and self._holds_margins(term, part, centred)
+                ):
                     centred.append(part)
             parts = [p.model_copy(update={"form": "centred"}) if p in centred else p for p in term.components]
             result.append(term.model_copy(update={"components": parts}))
@@ -85,6 +92,11 @@ class Conditioner:
         entries: list[tuple[int, int, float]] = []
         column = 0
         for term in self.terms:
+            if not any(self.bases[part.basis].centres for part in term.components):
+                size = prod(len(part.kept(self.bases[part.basis])) for part in term.components)
+                entries += [(place, place, 1.0) for place in range(column, column + size)]
+                column += size
+                continue
             own = {key: column + offset for offset, key in enumerate(self._keys(term.components))}
             for choice in product(*map(self._expansions, reversed(term.components))):
                 for addend in product(*choice):

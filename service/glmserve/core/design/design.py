@@ -19,6 +19,8 @@ Result = TypeVar("Result")
 
 # Blocks are kept between passes up to this size, and rebuilt beyond it.
 CACHE_BYTES = 640 * 2**20
+# A wider design is not given a Gram matrix unless the request insists.
+MOST_FOR_GRAM = 6000
 # Rows are written out in full about this many values at a time.
 _DENSE_VALUES = 2**19
 
@@ -33,6 +35,7 @@ def block_rows(layout: Layout, n_rows: int) -> int:
     """Few enough rows to stay in the cache, yet enough to be worth a Gram matrix of their own."""
     for_cache = min(max(2**20 // max(layout.values_per_row, 1), 2048), 32_768)
     for_gram = min(layout.n_stored**2 // 4 if layout.n_stored > layout.n_dense else 0, 2**23 // layout.values_per_row)
+    for_gram = for_gram if layout.n_functions <= MOST_FOR_GRAM else min(layout.n_stored, for_gram)
     n_blocks = -(-n_rows // max(for_cache, for_gram))
     if n_rows >= 16_384:
         n_blocks += n_blocks % 2
@@ -138,6 +141,8 @@ class Design:
 
     def squared_norms(self, root: Floats, *, well_conditioned: bool) -> Callable[[Block], Floats]:
         """A function that gives ‖xᵀ·root‖² for each row of a block."""
+        if not root.size:
+            return lambda block: np.zeros(block.n_rows)
         if well_conditioned and self.n_rows > self.layout.n_stored:
             stored = self.layout.to_stored(root)
             matrix = stored @ stored.T

@@ -93,6 +93,22 @@ def add_sums(columns: Any, shift: Floats, scale: Floats, starts: Ints, values: A
             out[starts[band, i]] += v[i]
 
 
+@kernel(f"{_BLOCK}, f8[:], out f8[:]", reorder=True)
+def add_squares(columns: Any, shift: Floats, scale: Floats, starts: Ints, values: Any, v: Floats, out: Floats) -> None:
+    """out += the diagonal of XᵀVX"""
+    for j in range(len(columns)):
+        x, center, rate, total = columns[j], shift[j], scale[j], 0.0
+        for i in range(len(v)):
+            total += ((x[i] - center) * rate) ** 2 * v[i]
+        out[j] += total
+    ones = np.ones((len(v), 1))
+    for band in range(len(starts)):
+        start, run = starts[band], values[band] if band < len(values) else ones
+        for m in range(run.shape[1]):
+            for i in range(len(v)):
+                out[start[i] + m] += run[i, m] ** 2 * v[i]
+
+
 @kernel("list of f8[:], f8[:], f8[:], f8[:], i8, out f8[:,:]")
 def fill_dense(columns: Any, shift: Floats, scale: Floats, factor: Floats, first: int, out: Floats) -> None:
     """The dense columns from row `first` on, each row times `factor`, as the leading rows of `out`."""

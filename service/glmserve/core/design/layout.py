@@ -77,6 +77,10 @@ class Layout:
         result: Floats = self._transposed @ sums
         return result
 
+    def squares_to_functions(self, squares: Floats) -> Floats:
+        """The same for sums of squares. It is exact for a function that is one stored column, and else a rough size."""
+        return np.asarray(self._transposed.power(2) @ squares)
+
     def _entries(self, term: Term, slot: Slot) -> tuple[Ints, Ints, Floats]:
         rows: Array = np.array([slot.stored.start])
         columns, values, function_stride = np.array([slot.functions.start]), np.ones(1), 1

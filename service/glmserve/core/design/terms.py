@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, ValidationError
-from scipy.sparse import csr_array
+from scipy.sparse import block_diag, csr_array
 
 from glmserve.core.arrays import Floats
 from glmserve.core.bases.base import Basis, Part, Spec
@@ -34,6 +34,14 @@ class Plan(NamedTuple):
     spec: int
 
 
+class Size(NamedTuple):
+    """A design's size, known before anything is learned."""
+
+    n_functions: int
+    n_not_indicators: int
+    widest: str
+
+
 class Function(NamedTuple):
     name: str
     term: str
@@ -56,6 +64,14 @@ class Terms(BaseModel):
     def reporting(self) -> csr_array:
         """The matrix that turns conditioned weights into reported ones."""
         return Conditioner(self.bases, self.terms).reporting()
+
+    def reporting_for(self, n_outputs: int) -> csr_array:
+        """The same for several linear predictors, one after another."""
+        return self.reporting if n_outputs == 1 else csr_array(block_diag([self.reporting] * n_outputs))
+
+    @cached_property
+    def is_penalised(self) -> bool:
+        return any(basis.penalties for basis in self.bases)
 
     @cached_property
     def constant(self) -> Floats | None:
@@ -89,6 +105,9 @@ class Terms(BaseModel):
             basis = self.bases[part.basis]
             names, levels = basis.names(part.name), basis.levels if isinstance(basis, Factor) else None
             choices.append([(names[index], levels[index] if levels else None) for index in part.kept(basis)])
+        if len(choices) == 1:  # a factor may have very many levels
+            yield from (Function(name, term.name, level) for name, level in choices[0])
+            return
         for choice in product(*reversed(choices)):
             name = ":".join(name for name, _ in reversed(choice)) or INTERCEPT
             yield Function(name, term.name, ":".join(level for _, level in reversed(choice) if level) or None)
@@ -113,9 +132,9 @@ def learn_terms(
     frame: Frame,
     frequency: Floats | None,
     intercept: bool,
-    admit: Callable[[int, str], None] | None = None,
+    admit: Callable[[Size], None] | None = None,
 ) -> Terms:
-    """`admit` hears the number of functions and the widest term's name before anything large is allocated."""
+    """`admit` hears the design's size before anything large is allocated."""
     identities = [[_identity(part) for part in plan.parts] for plan in plans]
     parts = {key: part for plan, keys in zip(plans, identities) for key, part in zip(keys, plan.parts)}  # noqa: B905
     counts = dict(zip(parts, ordered_map(lambda p: p.count_functions(frame), [*parts.values()], frame.n_rows)))  # noqa: B905
@@ -123,7 +142,8 @@ def learn_terms(
     widest = plans[sizes.index(max(sizes))].name if plans else INTERCEPT
     frame.limits.check("max_design_columns", sum(sizes), f"With the term {quote(widest)} the design has {{}} columns")
     if admit is not None:
-        admit(sum(sizes) + 1, widest)
+        others = (prod(max(counts[key], 1) for key in keys if not parts[key].is_indicators) for keys in identities)
+        admit(Size(sum(sizes) + 1, sum(others), widest))
 
     bases = list(ordered_map(lambda part: _learn(part, frame, frequency), list(parts.values()), frame.n_rows))
     position = {key: index for index, key in enumerate(parts)}

@@ -1,15 +1,15 @@
 """Score tests: how much of the residuals some further functions would explain."""
 
-from collections.abc import Callable, Sequence
-from functools import cached_property
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from glmserve.core.arrays import Floats
 from glmserve.core.design.design import Design
-from glmserve.core.diagnostics.check import Test, chi_squared, f_test, judge, p_of
+from glmserve.core.diagnostics.check import VIOLATED_BELOW, Test, chi_squared, f_test, judge, p_of
 from glmserve.core.diagnostics.subject import Subject
+from glmserve.core.inference.covariance import ClusterCovariance, HacCovariance
 from glmserve.core.solvers.factorisation import cholesky
 
 # A misfit matters once its variance is this share of the noise's.
@@ -17,7 +17,7 @@ PRACTICAL_MISFIT = 0.02
 
 
 class Gain(NamedTuple):
-    """`effect` is the misfit's variance over the noise's. `p_value` also allows for unequal variances."""
+    """`effect` is the misfit's variance over the noise's. `p_value` also allows for unequal or correlated errors."""
 
     test: Test
     effect: float
@@ -49,13 +49,12 @@ def whitening(gram: Floats, sizes: Floats) -> Floats:
 class Additions:
     """Tests of additions to a model, from sums over the sample in which the model's functions come first."""
 
-    def __init__(self, subject: Subject, gram: Callable[[Floats], Floats], score: Floats) -> None:
-        """`gram` gives the Gram matrix under some row weights, and `score` is the functions' sums of the scores."""
-        self.subject, self._gram_under, self.score = subject, gram, score
-        residuals, n = subject.sample.residuals, subject.design.layout.n_functions
-        self.gram, self.n_own = gram(residuals.working.information), n
-        root = rough_root(self.gram[:n, :n])
-        self.shares = root @ (root.T @ self.gram[:n, n:])  # each addition's regression on the model's functions
+    def __init__(self, subject: Subject, gram: Floats, score: Floats, values: Callable[[Floats], Floats]) -> None:
+        """`score` is the functions' sums of the rows' scores, and `values` evaluates a combination of them."""
+        self.subject, self.gram, self.score, self.values = subject, gram, score, values
+        residuals, self.n_own = subject.sample.residuals, subject.design.layout.n_functions
+        root = rough_root(gram[: self.n_own, : self.n_own])
+        self.shares = root @ (root.T @ gram[: self.n_own, self.n_own :])  # the additions regressed on the model
         self.df_residual = len(residuals.eta) - subject.rank
         # Under a log or logit link a misfit of 0.15 matters, however noisy each single row is.
         information = residuals.working.information.sum() / subject.dispersion
@@ -63,29 +62,25 @@ class Additions:
 
     @classmethod
     def of_design(cls, subject: Subject, design: Design) -> "Additions":
-        return cls(subject, design.gram, design.sums(subject.sample.residuals.working.score)[:, 0])
+        score, information = subject.sample.residuals.working
+        return cls(subject, design.gram(information), design.sums(score)[:, 0], design.times)
 
-    @classmethod
-    def of_columns(cls, subject: Subject, columns: Floats) -> "Additions":
-        """`columns` holds the additions, as functions by rows."""
-        design, score = subject.sample.design, subject.sample.residuals.working.score
+    def with_columns(self, columns: Floats) -> "Additions":
+        """These additions (functions by rows) in place of the present ones."""
+        design, (score, information), n = self.subject.sample.design, self.subject.sample.residuals.working, self.n_own
+        side = design.sums(*(columns * information))
+        gram = np.block([[self.gram[:n, :n], side], [side.T, columns * information @ columns.T]])
+        sums = np.append(self.score[:n], columns @ score)
+        return Additions(self.subject, gram, sums, lambda weights: design.times(weights[:n]) + weights[n:] @ columns)
 
-        def gram(weight: Floats) -> Floats:
-            side = design.sums(*(columns * weight))
-            return np.block([[design.gram(weight), side], [side.T, columns * weight @ columns.T]])
-
-        return cls(subject, gram, np.append(design.sums(score), columns @ score))
-
-    @cached_property
-    def _meat(self) -> Floats:
-        return self._gram_under(self.subject.sample.residuals.working.score**2)
-
-    def gain(self, added: slice | Sequence[int]) -> Gain:
+    def gain(self, added: slice) -> Gain:
         n, indices = self.n_own, np.arange(len(self.score))[added]
         involved = np.append(np.arange(n), indices)
         apart = np.vstack([-self.shares[:, indices - n], np.eye(len(indices))])
-        directions = whitening(apart.T @ self.gram[np.ix_(involved, involved)] @ apart, self.gram.diagonal()[indices])
-        df, score = directions.shape[1], directions.T @ (apart.T @ self.score[involved])
+        directions = apart @ whitening(
+            apart.T @ self.gram[np.ix_(involved, involved)] @ apart, self.gram.diagonal()[indices]
+        )
+        df, score = directions.shape[1], directions.T @ self.score[involved]
         if not 0 < df < self.df_residual:
             return NO_GAIN
         statistic = float(score @ score) / self.subject.dispersion
@@ -94,11 +89,27 @@ class Additions:
             left = max(self.df_residual - statistic, 1e-9 * statistic) / (self.df_residual - df)
             result = f_test(statistic / df / left, df, self.df_residual - df)
         effect, p_value = max(statistic - df, 0) / self.n_effective, p_of(result)
-        if judge(p_value, effect, PRACTICAL_MISFIT) != "ok" and self.df_residual > 10 * df:
-            # The usual test is the more powerful, but a few rows of large variance can fool it, unlike the robust one.
-            meat = (apart @ directions).T @ self._meat[np.ix_(involved, involved)] @ (apart @ directions)
-            p_value = max(p_value, p_of(chi_squared(float(score @ np.linalg.pinv(meat) @ score), df)) / 25)
+        if judge(p_value, effect, PRACTICAL_MISFIT) != "ok":
+            combinations = np.zeros((df, len(self.score)))
+            combinations[:, involved] = directions.T
+            p_value = max(p_value, self._robust_p_value(combinations, score))
         return Gain(result, effect, p_value, statistic, df)
+
+    def _robust_p_value(self, combinations: Floats, score: Floats) -> float:
+        """The same test under the model's cluster or HAC covariance, or else allowing each row its own variance."""
+        subject, sample, covariance = self.subject, self.subject.sample, self.subject.method.covariance
+        parts = np.array([self.values(weights) for weights in combinations]) * sample.residuals.working.score
+        if isinstance(covariance, ClusterCovariance):
+            clusters = subject.frame[covariance.by].factor[0][sample.rows]
+            parts = np.array([np.bincount(clusters, row) for row in parts])
+        elif isinstance(covariance, HacCovariance):
+            width = covariance.lags + 1
+            parts = np.array([np.convolve(row, np.ones(width)) for row in parts]) / np.sqrt(width)
+        p_value = p_of(chi_squared(float(score @ np.linalg.pinv(parts @ parts.T) @ score), len(score)))
+        if isinstance(covariance, ClusterCovariance | HacCovariance):
+            return p_value
+        # This test is much the weaker, so it is asked only to agree at 5% where the other must reach 0.2%.
+        return p_value * VIOLATED_BELOW / 0.05 if self.df_residual > 10 * len(score) else 0.0
 
 
 def standardized_powers(values: Floats) -> Floats:

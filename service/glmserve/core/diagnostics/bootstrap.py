@@ -11,15 +11,13 @@ from glmserve.core.arrays import Bools, Floats, mean
 from glmserve.core.design.design import Design
 from glmserve.core.design.terms import Terms
 from glmserve.core.errors import RefusalError
-from glmserve.core.families.gaussian import is_least_squares
 from glmserve.core.families.response import Response
-from glmserve.core.inference.estimation import Method, Target, bare_fit, solve
+from glmserve.core.frame import Frame
+from glmserve.core.inference.estimation import bare_fit
 from glmserve.core.inference.fit import Fit
+from glmserve.core.inference.method import Method, Target
 from glmserve.core.inference.prediction import Prediction
-from glmserve.core.solvers.glm import CompleteSeparationError, fit_glm
-from glmserve.core.solvers.least_squares import least_squares
-from glmserve.core.solvers.solution import Solution
-from glmserve.core.solvers.starts import Start
+from glmserve.core.inference.solving import has_closed_form, solve, solve_like
 
 # Up to these sizes least squares is done for all replicates at once.
 _MOST_BATCHED_VALUES, _MOST_BATCHED_FUNCTIONS = 2**23, 40
@@ -65,10 +63,11 @@ class Decomposition(NamedTuple):
 
 
 class Bootstrap:
-    def __init__(self, terms: Terms, design: Design, target: Target, method: Method, resampling: Resampling) -> None:
-        self.terms, self.design, self.response, self.resampling = terms, design, target.response, resampling
-        (self.solution,) = solve(terms, design, [target], method)
-        self.method = replace(method, shape=self.solution.family.shape)
+    def __init__(
+        self, terms: Terms, design: Design, frame: Frame, target: Target, method: Method, resampling: Resampling
+    ) -> None:
+        self.terms, self.design, self.target, self.method, self.resampling = terms, design, target, method, resampling
+        self.response, (self.solution,) = target.response, solve(terms, design, frame, [target], method)
         self.fit = bare_fit(terms, self.solution, method)
         self.fitted = Prediction.of(self.fit, design, self.response.offset)
 
@@ -136,34 +135,25 @@ class Bootstrap:
 
     @cached_property
     def _noise(self) -> float:
-        family, df = self.solution.family, max(self.response.n_rows - self.solution.rank, 1)
+        family, df = self.solution.family, max(self.response.n_rows - self.solution.edf, 1)
         if self.method.dispersion or not family.estimates_dispersion:
             return self.method.dispersion or 1.0
         return max(family.likely_dispersion(self.response, self.solution.deviance, df), 1e-300)
 
     def _refitted(self, replicate: int) -> Fit | None:
-        family, constant, sample = self.solution.family, self.terms.constant, self._sample(replicate)
-        solution: Solution
+        sample = self.target._replace(response=self._sample(replicate))
         try:
-            if is_least_squares(family):
-                (solution,) = least_squares(self.design, constant, [sample], family)
-            else:
-                plain = self.solution.separation is None and not self.solution.on_boundary
-                start = (
-                    Start(self.solution.weights, self.solution.factor)
-                    if plain and self.design.n_rows > 20_000
-                    else None
-                )
-                solution = fit_glm(self.design, constant, sample, family, start=start)
-        except (RefusalError, CompleteSeparationError):
+            return bare_fit(
+                self.terms, solve_like(self.solution, self.terms, self.design, sample, self.method), self.method
+            )
+        except RefusalError:
             return None
-        return bare_fit(self.terms, solution, self.method)
 
     def _can_batch(self, rows: Rows) -> bool:
         n_functions, n_rows = self.terms.layout.n_functions, max(self.design.n_rows, rows.design.n_rows)
         size = n_rows * max(self.resampling.replicates, n_functions**2 // 2)
         small = n_functions <= _MOST_BATCHED_FUNCTIONS and size <= _MOST_BATCHED_VALUES
-        return small and is_least_squares(self.solution.family) and self.solution.rank == n_functions
+        return small and has_closed_form(self.terms, self.method) and self.solution.rank == n_functions
 
     def _batched(self) -> tuple[list[int], Floats]:
         """All Gram matrices from one product. A replicate that is near singular is left for a fit of its own."""

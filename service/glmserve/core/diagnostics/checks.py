@@ -32,20 +32,18 @@ _LEAST_DF = 3
 
 
 def run_checks(subject: Subject, inflation: Inflation) -> dict[str, Finding]:
-    found = {"collinearity": inflation.collinearity(), "uniqueness": uniqueness(subject)}
-    least_squares = is_least_squares(subject.family)
-    if subject.statistics["deviance"] == 0 or subject.df_residual < _LEAST_DF:
-        reason = (
-            "The fit is exact" if subject.statistics["deviance"] == 0 else "There are hardly more rows than weights"
-        )
-        for name in NAMES:
-            found.setdefault(name, Finding("not_applicable", f"{reason}, so the residuals say nothing."))
+    least_squares = is_least_squares(subject.family) and not (subject.is_penalised or subject.fit.is_wide)
+    if reason := _why_not(subject):
+        found = {name: Finding("not_applicable", reason) for name in NAMES} | {"uniqueness": uniqueness(subject)}
+        if not (subject.fit.is_wide or subject.fit.family_name == "multinomial"):
+            found["collinearity"] = inflation.collinearity()
         for name, tests in classical.NAMES.items() if least_squares else ():
             found[name].tests = dict.fromkeys(tests, test(np.nan, [], np.nan))
         if least_squares and subject.response.n_rows <= MOST_FOR_SHAPIRO:
             found["distribution"].tests["shapiro_wilk"] = test(np.nan, [], np.nan)
-        return {name: found[name] for name in NAMES}
+        return found
 
+    found = {"collinearity": inflation.collinearity(), "uniqueness": uniqueness(subject)}
     results = classical.classical_tests(subject) if least_squares else {}
 
     def named(check: str) -> dict[str, Test]:
@@ -65,6 +63,20 @@ def run_checks(subject: Subject, inflation: Inflation) -> dict[str, Finding]:
     return {name: found[name] for name in NAMES}
 
 
+def _why_not(subject: Subject) -> str | None:
+    if subject.fit.family_name == "multinomial":
+        return (
+            "The checks do not apply to a multinomial model. Check a binomial model of each class, and cross-validate."
+        )
+    if subject.fit.is_wide:
+        return "The model is too wide for the checks. Judge it on held-out rows, or by cross-validation."
+    if subject.statistics["deviance"] == 0:
+        return "The fit is exact, so the residuals say nothing."
+    if min(subject.df_residual, subject.response.n_rows - subject.rank) < _LEAST_DF:
+        return "There are hardly more rows than weights, so the residuals say nothing."
+    return None
+
+
 def summary(subject: Subject, findings: dict[str, Finding]) -> str:
     explained, rows = subject.statistics["deviance_explained"], counted(subject.statistics["n_rows"], "row")
     opening = f"The model was fitted to {rows} of {quote(subject.name)}"
@@ -72,14 +84,15 @@ def summary(subject: Subject, findings: dict[str, Finding]) -> str:
     ranked = sorted(findings, key=lambda name: _URGENCY.index(name) if name in _URGENCY else len(_URGENCY))
     violated, doubtful = ([n for n in ranked if findings[n].verdict == v] for v in ("violated", "caution"))
     if violated:
-        first = findings[violated[0]]
-        step = f"post the `refit` of {violated[0]}" if first.change else f"see the remedy of {violated[0]}"
-        return (
-            f"{opening} Do not rely on it yet: it fails on {', '.join(violated)}. First {step}, since one fault "
-            "can cause others."
-        )
-    if findings["influence"].verdict == "not_applicable":
-        return f"{opening} {findings['influence'].message} It cannot be checked without more rows."
+        step = f"{'post the `refit`' if findings[violated[0]].change else 'see the remedy'} of {violated[0]}"
+        advice = f"First {step}, since one fault can cause others." if len(violated) > 1 else f"Next, {step}."
+        return f"{opening} Do not rely on it yet: it fails on {', '.join(violated)}. {advice}"
+    if reason := _why_not(subject):
+        return f"{opening} {reason}"
     if doubtful:
         return f"{opening} No check finds a serious fault. Read the note on {', '.join(doubtful)} before relying on it."
-    return f"{opening} No check finds a fault that matters, so its weights, tests and intervals can be used."
+    usable = "its predictions" if not subject.fit.has_errors else "its weights, tests and intervals"
+    return (
+        f"{opening} No check finds a fault that matters, so {usable} can be used, subject to any warning that the "
+        "fit gave."
+    )

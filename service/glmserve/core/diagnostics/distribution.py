@@ -43,7 +43,9 @@ def distribution(subject: Subject, tests: dict[str, Test]) -> Finding:
     )
     message = f"The errors have {shape} than the {family} family expects. {harm}"
     other = None
-    if skewness > 0.3 and subject.response.offset is None:
+    if np.isin(subject.response.y, (0, 1)).all():
+        other = "binomial" if subject.response.offset is None else None
+    elif skewness > 0.3 and subject.response.offset is None:
         lowest = subject.response.y.min()
         other = {
             "gaussian": "gamma" if lowest > 0 else "tweedie" if lowest == 0 else None,
@@ -53,7 +55,7 @@ def distribution(subject: Subject, tests: dict[str, Test]) -> Finding:
         other = "gamma"
     if other is None:
         return Finding(
-            verdict, message, gap, tests, "Mend the other checks first. Then look for outliers, or try another family."
+            verdict, message, gap, tests, "Mend any other fault first. Then look for outliers, or try another family."
         )
     return Finding(
         verdict, message, gap, tests, f"Use the {other} family.", {"family": other, "link": None, "dispersion": None}
@@ -91,7 +93,7 @@ def zero_inflation(subject: Subject) -> Finding:
     if excess < 0:
         return Finding("caution", message, excess, tests, f"Were rows with 0 left out? {remedy}")
     message += " Means may still be right, but the chance of a 0 and the prediction intervals are not."
-    if subject.fit.family_name == "poisson":
+    if subject.fit.family_name == "poisson" and subject.response.prior is None:
         remedy = f"Use the negative_binomial family. If the excess stays: {remedy[0].lower()}{remedy[1:]}"
         return Finding(verdict, message, excess, tests, remedy, {"family": "negative_binomial"})
     return Finding(verdict, message, excess, tests, remedy)

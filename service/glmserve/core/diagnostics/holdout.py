@@ -9,6 +9,7 @@ from typing_extensions import TypedDict
 
 from glmserve.core.arrays import Floats, Ints, mean, total
 from glmserve.core.families.base import Family
+from glmserve.core.families.multinomial import Multinomial
 from glmserve.core.families.response import Response
 from glmserve.core.inference.statistics import finite
 
@@ -42,23 +43,28 @@ class Measures(TypedDict):
 
 class Holdout(Measures):
     n_rows: int
-    actual_over_expected: ActualOverExpected
+    actual_over_expected: NotRequired[ActualOverExpected]
 
 
 @dataclass(frozen=True)
 class Scored:
-    """Rows with their predicted η, and the η of the training rows' null model."""
+    """Rows with their predicted η, and the η of the training rows' null model.
+
+    For several classes these are the logs of the probabilities given to each row's own class, and `hits` is 1
+    where that class was the likeliest.
+    """
 
     response: Response
     eta: Floats
     null_eta: Floats
+    hits: Floats
     exposure: Floats | None = None
     groups: tuple[Ints, Sequence[str]] | None = None
 
     def take(self, rows: Ints) -> "Scored":
         exposure = None if self.exposure is None else self.exposure[rows]
         groups = self.groups and (self.groups[0][rows], self.groups[1])
-        return Scored(self.response.take(rows), self.eta[rows], self.null_eta[rows], exposure, groups)
+        return Scored(self.response.take(rows), self.eta[rows], self.null_eta[rows], self.hits[rows], exposure, groups)
 
 
 def _midranks(values: Floats, weight: Floats) -> Floats:
@@ -73,10 +79,25 @@ def _midranks(values: Floats, weight: Floats) -> Floats:
 def holdout(scored: Scored, family: Family, *, is_classifier: bool) -> Holdout:
     response, y = scored.response, scored.response.y
     weight = np.ones(len(y)) if response.weight is None else response.weight
+    if isinstance(family, Multinomial):
+        own, null = (-2 * total(logs, weight) for logs in (scored.eta, scored.null_eta))
+        return Holdout(
+            n_rows=round(response.n_rows),
+            deviance=finite(own),
+            null_deviance=finite(null),
+            rmse=None,
+            mae=None,
+            gini=None,
+            lift=None,
+            log_loss=finite(own / (2 * weight.sum())),
+            accuracy=mean(scored.hits, weight),
+        )
     frequency = np.ones(len(y)) if response.frequency is None else response.frequency
     mu = family.link.to_mean(scored.eta).value
 
     def deviance(eta: Floats) -> float:
+        if (np.isinf(eta) & (family.link.to_mean(eta).value != y)).any():  # what the model called impossible happened
+            return np.inf
         means = family.link.safely(eta)
         return total(family.unit_deviance(y, means, family.residual(y, means)), weight)
 

@@ -1,104 +1,131 @@
 """Whether the data pins the weights down: collinearity, variance inflation and uniqueness."""
 
+from typing import Any
+
 import numpy as np
 from scipy.linalg import lapack, qr
 
-from glmserve.core.arrays import Bools, Floats
-from glmserve.core.design.terms import INTERCEPT
+from glmserve.core.arrays import Bools, Floats, Ints
+from glmserve.core.bases.random_effect import RandomEffectSpec
+from glmserve.core.design.terms import variables_of
 from glmserve.core.diagnostics.changes import basis_of
-from glmserve.core.diagnostics.check import Finding, Verdict
+from glmserve.core.diagnostics.check import CAUTION_BELOW, Finding, Verdict, p_of
 from glmserve.core.diagnostics.subject import Subject
+from glmserve.core.diagnostics.term_tests import wald
 from glmserve.core.errors import listing, quote
+from glmserve.core.frame import columns_behind
 from glmserve.core.inference.statistics import finite
 from glmserve.core.solvers.rank import null_space
 
 CAUTION_FROM, VIOLATED_FROM = 10, 100
 
 
-def _log_inflations(subject: Subject, root: Floats) -> dict[str, tuple[float, int]]:
-    """For each term, the log of Fox and Monette's generalised VIF, and its number of functions."""
-    spans = {name: span for name, span in subject.terms.layout.functions.items() if name != INTERCEPT}
+def _log_inflations(subject: Subject, root: Floats, groupings: list[dict[str, Ints]]) -> list[dict[str, float]]:
+    """For each group of functions, the log of Fox and Monette's generalised VIF."""
+    if not subject.fit.has_errors or subject.fit.family_name == "multinomial":
+        return [{} for _ in groupings]
     usable: Bools = subject.fit.root.any(axis=1) & np.isfinite(subject.fit.estimates)
     usable[0] &= not subject.terms.has_intercept
     rows = root[usable] / np.abs(root[usable]).max(axis=1, keepdims=True, initial=0)
     if not (len(rows) and np.isfinite(rows).all()):
-        return {}
+        return [{} for _ in groupings]
     (upper,) = qr(rows.T, mode="r", check_finite=False)
-    inverse, _ = lapack.dtrtri(upper[: len(rows)])
-    result, place = {}, np.cumsum(usable) - 1
-    for name, span in spans.items():
-        if span.stop > span.start and usable[span].all():
-            own = place[span]
-            log_inflation = sum(np.linalg.slogdet(block @ block.T)[1] for block in (rows[own], inverse[own]))
-            result[name] = max(float(log_inflation), 0.0), len(own)
-    return result
+    inverse, place = lapack.dtrtri(upper[: len(rows)])[0], np.cumsum(usable) - 1
+
+    def of(own: Ints) -> float:
+        return max(float(sum(np.linalg.slogdet(block @ block.T)[1] for block in (rows[own], inverse[own]))), 0.0)
+
+    return [
+        {name: of(place[own]) for name, own in groups.items() if len(own) and usable[own].all()} for groups in groupings
+    ]
 
 
 class Inflation:
     def __init__(self, subject: Subject) -> None:
-        self.subject = subject
-        # Centred functions: x and x:z share their means, which inflates the raw figure and does no harm.
-        self.centred = _log_inflations(subject, subject.fit.root)
+        self.subject, terms, frame = subject, subject.terms, subject.frame
+        every = np.arange(terms.layout.n_functions)
+        self.by_term: dict[str, Ints] = {
+            t.name: every[terms.layout.functions[t.name]] for t in terms.terms if t.components
+        }
+        # x and x² are one curve, so they are judged together. A random effect is meant to overlap the rest.
+        self.groups: dict[frozenset[str], list[str]] = {}
+        for plan in subject.plans:
+            if not any(isinstance(part, RandomEffectSpec) for part in plan.parts):
+                columns = columns_behind(variables_of([plan]), frame.columns, frame.limits)
+                self.groups.setdefault(frozenset(columns), []).append(plan.name)
+        self.by_group: dict[str, Ints] = {
+            names[-1]: np.concatenate([self.by_term[n] for n in names]) for names in self.groups.values()
+        }
+        # The functions are centred: x and x:z share their means, which inflates the raw figure and does no harm.
+        self.of_terms, self.of_groups = _log_inflations(subject, subject.fit.root, [self.by_term, self.by_group])
 
     def vif(self) -> dict[str, float | None]:
         """As R's `car::vif`. Null for a term with an aliased or separated weight."""
-        terms, raw = self.subject.terms, self.centred
+        terms, raw = self.subject.terms, self.of_terms
         if not terms.has_intercept or any(len(term.components) > 1 for term in terms.terms):
-            raw = _log_inflations(self.subject, terms.reporting @ self.subject.fit.root)
-        return {t.name: finite(np.exp(raw[t.name][0])) if t.name in raw else None for t in terms.terms if t.components}
+            (raw,) = _log_inflations(self.subject, terms.reporting @ self.subject.fit.root, [self.by_term])
+        return {name: finite(np.exp(raw[name])) if name in raw else None for name in self.by_term}
 
     def collinearity(self) -> Finding:
         subject = self.subject
+        if subject.fit.strength:
+            return Finding("not_applicable", "The penalty holds the weights of collinear terms steady.")
         if subject.statistics["rank"] < subject.terms.layout.n_functions:
             return _aliased(subject)
-        each = {name: float(np.exp(log / size)) for name, (log, size) in self.centred.items()}
-        if len(each) < 2:
-            return Finding("ok", "The model has no two terms that could stand in for each other.", 1.0)
-        worst = max(reversed(each), key=lambda name: round(each[name], 6))
-        if each[worst] < CAUTION_FROM:
-            return Finding("ok", "No term is close to a combination of the others.", each[worst])
-        verdict: Verdict = "violated" if each[worst] >= VIOLATED_FROM else "caution"
+        each = {name: float(np.exp(log / len(self.by_group[name]))) for name, log in self.of_groups.items()}
+        worst = max(each.values(), default=1.0)
+        if worst < CAUTION_FROM:
+            return Finding("ok", "No term is close to a combination of the others.", worst)
+        verdict: Verdict = "violated" if worst >= VIOLATED_FROM else "caution"
         high = [name for name in each if each[name] >= CAUTION_FROM]
-        return Finding(
-            verdict,
-            f"{listing(high)} carry nearly the same information as other terms. The standard error of "
-            f"{quote(worst)} is "
-            f"{np.sqrt(each[worst]):.3g} times what it would be alone, so single weights mean little. Predictions "
-            "for rows "
-            "like the training rows are unharmed.",
-            finite(each[worst]),
-            remedy=f"Drop {quote(worst)}, or combine the terms with `pca`.",
-            change={"basis": basis_of([plan for plan in subject.plans if plan.name != worst])},
+        message = (
+            f"Other terms carry nearly the same information as {listing(high)}. Standard errors are up to "
+            f"{np.sqrt(worst):.3g} times what they would be, so single weights mean little. Predictions for rows like "
+            "the training rows are unharmed."
         )
+        # Only a term that adds nothing to the rest can go without spoiling the fit.
+        p_values = {t.name: p_of(wald(subject.terms, t, subject.fit)) for t in subject.terms.terms if t.name in high}
+        spare = max(reversed(p_values), key=p_values.__getitem__)
+        if p_values[spare] < CAUTION_BELOW:
+            remedy = "Each of these terms still adds to the fit, so keep them, and read their weights together."
+            return Finding("caution", message, finite(worst), remedy=remedy)
+        remedy = f"Drop {quote(spare)}, which adds nothing to the rest, or use a ridge `penalty`."
+        return Finding(verdict, message, finite(worst), {}, remedy, _dropping(subject, [spare]))
+
+
+def _dropping(subject: Subject, names: list[str]) -> dict[str, Any]:
+    return {"basis": basis_of([plan for plan in subject.plans if plan.name not in names])}
 
 
 def _aliased(subject: Subject) -> Finding:
-    """Prefer to drop terms that the others reproduce in full, which leaves the fit as it is."""
-    layout = subject.terms.layout
-    null = null_space(subject.design, None, np.arange(layout.n_functions))
+    """Only a term that the others reproduce in full is dropped, which leaves the fit as it is."""
+    layout, smoothing = subject.terms.layout, subject.fit.smoothing
+    null = null_space(
+        subject.design, None, np.arange(layout.n_functions) if smoothing is None else np.flatnonzero(smoothing == 0)
+    )
     relations, dropped = null.vectors * np.where(null.sizes > 0, null.sizes, 1)[:, None], list[str]()
     for name in reversed([plan.name for plan in subject.plans]):
         own = relations[layout.functions[name]]
-        if 0 < len(own) <= own.shape[1]:
+        if 0 < len(own) <= own.shape[1] and np.isfinite(subject.fit.estimates[layout.functions[name]]).all():
             _, values, rotation = np.linalg.svd(own)
             if values[-1] > 1e-7:
                 relations, dropped = relations @ rotation[len(own) :].T, [name, *dropped]
-    for name in reversed([plan.name for plan in subject.plans]):
-        own = relations[layout.functions[name]]
-        if own.size and np.abs(own).max() > 1e-7:
-            _, values, rotation = np.linalg.svd(own)
-            relations, dropped = relations @ rotation[(values > 1e-7).sum() :].T, [name, *dropped]
-    names = [
-        subject.terms.functions[index].name
-        for index in np.flatnonzero(subject.fit.estimates == 0)
-        if index in null.aliased
-    ]
-    return Finding(
-        "violated",
-        f"{listing(names)} can be made exactly from other functions, so the data cannot tell their effects apart.",
-        remedy=f"Drop {listing(dropped)}, or add rows that break the relation.",
-        change={"basis": basis_of([plan for plan in subject.plans if plan.name not in dropped])},
+    names = [subject.terms.functions[index].name for index in null.aliased if subject.fit.estimates[index] == 0]
+    message = f"{listing(names)} can be made exactly from other functions, so the data cannot tell their effects apart."
+    if dropped:
+        return Finding(
+            "violated",
+            message,
+            None,
+            {},
+            f"Drop {listing(dropped)}. The fit stays the same.",
+            _dropping(subject, dropped),
+        )
+    remedy = (
+        "The other weights stand, and dropping the whole term would change the fit. Merge levels, lower a "
+        "degree, or add rows."
     )
+    return Finding("caution", message, remedy=remedy)
 
 
 def uniqueness(subject: Subject) -> Finding:
@@ -107,11 +134,19 @@ def uniqueness(subject: Subject) -> Finding:
     if subject.fit.directions.size:
         message = f"{kind}. Some rows are separated, so the likelihood keeps rising as some weights go to infinity."
         return Finding("caution", message, remedy="Merge the rare levels, or drop the term that separates them.")
-    if subject.statistics["rank"] < subject.terms.layout.n_functions:
+    if subject.fit.is_wide and not subject.fit.strength:
+        return Finding(
+            "caution", f"{kind}. The model is too wide to look for aliased weights.", remedy="Use a ridge `penalty`."
+        )
+    if subject.statistics["rank"] < len(subject.fit.weights) and not subject.fit.strength:
         message = f"{kind}. With aliased functions the likelihood is not strictly concave: other weights fit as well."
         return Finding("caution", message, remedy="See `collinearity`.")
     if link in family.concave_links:
-        return Finding("ok", f"{kind}, and the likelihood is strictly concave, so no other weights fit as well.")
+        return Finding(
+            "ok",
+            f"{kind}, and the {'penalised ' * subject.is_penalised}likelihood is strictly concave, so no other "
+            "weights fit as well.",
+        )
     residuals = subject.sample.residuals
     working = family.working(residuals.mean, residuals.raw)
     curved_up = float(

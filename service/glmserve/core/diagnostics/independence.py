@@ -2,9 +2,11 @@
 
 import numpy as np
 
+from glmserve.core.arrays import Floats
 from glmserve.core.diagnostics.check import Finding, Test, chi_squared, judge
 from glmserve.core.diagnostics.subject import Subject
 from glmserve.core.errors import quote
+from glmserve.core.inference.covariance import ClusterCovariance, HacCovariance
 
 # A correlation of 0.1 between neighbours can make standard errors a tenth too small.
 PRACTICAL = 0.1
@@ -18,10 +20,10 @@ def independence(subject: Subject, tests: dict[str, Test]) -> Finding:
     later, n_pairs = np.flatnonzero(sample.follows), int(sample.follows.sum())
     rho = float(residuals[later] @ residuals[later - 1] / n_pairs / np.mean(residuals**2))
     # Fitting a level for each run of rows, as a factor sorted by its levels does, makes neighbours disagree a little.
-    expected = -subject.rank / subject.response.n_rows
+    expected = -subject.edf / subject.response.n_rows
     excess = rho if rho > 0 else min(rho - expected, 0)
     tests = tests or {"lag_one": chi_squared(n_pairs * excess**2, 1)}
-    verdict = judge(tests.get("breusch_godfrey", tests.get("lag_one"))["p_value"], abs(excess), PRACTICAL)  # type: ignore[index]
+    verdict = judge((tests.get("breusch_godfrey") or tests["lag_one"])["p_value"], abs(excess), PRACTICAL)
     order = "in the order sent" if subject.order_by is None else f"in order of {quote(subject.order_by)}"
     if verdict == "ok":
         return Finding("ok", f"Neighbouring rows, {order}, have errors that are as good as unrelated.", rho, tests)
@@ -30,18 +32,22 @@ def independence(subject: Subject, tests: dict[str, Test]) -> Finding:
         message += f" But the rows are sorted by the target, {quote(subject.name)}, and that alone would cause it."
         remedy = "If the rows have an order in time, name it in `order_by`. If they have none, ignore this."
         return Finding("caution", message, rho, tests, remedy)
-    covariance = subject.method.covariance.type
-    if covariance in ("HAC", "cluster"):
-        within = "That is, if related rows share a cluster." if covariance == "cluster" else ""
-        return Finding(verdict, message, rho, tests).allowed_for(covariance, within)
-    n_rows = subject.response.n_rows
+    n_rows, covariance = subject.response.n_rows, subject.method.covariance
     # Andrews' bandwidth for Bartlett's weights and errors that are AR(1).
-    lags = 1.1447 * (4 * rho**2 * n_rows / max(1 - rho**2, 1e-3) ** 2) ** (1 / 3)
-    hac = {
-        "type": "HAC",
-        "lags": int(np.clip(np.ceil(lags), 1, min(n_rows // 4 + 1, 1000))),
-        "order_by": subject.order_by,
-    }
+    bandwidth = 1.1447 * (4 * rho**2 * n_rows / max(1 - rho**2, 1e-3) ** 2) ** (1 / 3)
+    lags = int(np.clip(np.ceil(bandwidth), 1, min(n_rows // 4 + 1, 1000)))
+    if isinstance(covariance, HacCovariance) and covariance.order_by == subject.order_by:
+        if covariance.lags >= lags / 2:
+            return Finding(verdict, message, rho, tests).allowed_for("HAC")
+        message += f" The HAC covariance's {covariance.lags} lags are too few for that."
+    if isinstance(covariance, ClusterCovariance):
+        clusters = subject.frame[covariance.by].factor[0][sample.rows]
+        across = later[clusters[later] != clusters[later - 1]]
+        between = residuals[across] @ residuals[across - 1] / np.mean(residuals**2)
+        if abs(between) < max(PRACTICAL / 2 * n_pairs, 3 * np.sqrt(len(across))):
+            return Finding(verdict, message, rho, tests).allowed_for("cluster")
+        message += " That holds across clusters too."
+    hac = {"type": "HAC", "lags": lags, "order_by": subject.order_by}
     return Finding(
         verdict,
         f"{message} The rows hold {'less' if rho > 0 else 'more'} information than their number suggests, so the "
@@ -55,10 +61,22 @@ def independence(subject: Subject, tests: dict[str, Test]) -> Finding:
 
 
 def _is_sorted_by_target(subject: Subject) -> bool:
-    """Wholly, or within groups: nearly every change goes the same way, or the target hardly ever changes."""
-    y = subject.response.y if subject.order is None else subject.response.y[subject.order]
-    steps = np.diff(y)
-    up, down = int((steps > 0).sum()), int((steps < 0).sum())
-    if subject.order_by not in (None, subject.name):
-        return False
-    return min(up, down) <= 0.1 * (up + down) or up + down < min(20, 0.05 * np.count_nonzero(y != np.median(y)))
+    """Wholly, or within groups. If an input runs in order too, the rows are a series with a trend."""
+    if subject.order_by is not None:
+        return subject.order_by == subject.name
+    y = subject.response.y
+    rarely_changes = np.count_nonzero(np.diff(y)) < min(20, 0.05 * np.count_nonzero(y != np.median(y)))
+    inputs = (
+        columns[0]
+        for basis, columns in zip(subject.terms.bases, subject.design.inputs, strict=True)
+        if basis.has_a_range
+    )
+    return (_runs_in_order(y, 0.1) or bool(rarely_changes)) and not any(
+        _runs_in_order(x, 0.01) and np.count_nonzero(np.diff(x)) > 10 for x in inputs
+    )
+
+
+def _runs_in_order(values: Floats, exceptions: float) -> bool:
+    steps = np.diff(values)
+    up, down = np.count_nonzero(steps > 0), np.count_nonzero(steps < 0)
+    return bool(min(up, down) <= exceptions * (up + down))

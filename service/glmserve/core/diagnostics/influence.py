@@ -4,7 +4,7 @@ import numpy as np
 from scipy import special
 
 from glmserve.core.arrays import Floats, total
-from glmserve.core.diagnostics.check import Finding, test
+from glmserve.core.diagnostics.check import CAUTION_BELOW, Finding, Test, Verdict, p_of, test
 from glmserve.core.diagnostics.subject import Subject
 from glmserve.core.errors import counted
 from glmserve.core.expressions.syntax import as_name
@@ -12,6 +12,7 @@ from glmserve.core.families.gaussian import is_least_squares
 
 # At a Cook's distance of 1, leaving the row out moves the weights to the edge of their 50% confidence region.
 CAUTION_FROM, VIOLATED_FROM = 0.5, 1.0
+_MOST_OF_THE_NOISE = 0.3
 
 
 def _cooks_distances(subject: Subject, dispersion: float) -> Floats:
@@ -20,7 +21,7 @@ def _cooks_distances(subject: Subject, dispersion: float) -> Floats:
     distances = subject.residuals.pearson / (1 - leverage)
     distances *= distances
     distances *= leverage
-    distances *= np.divide(1, dispersion * subject.rank)
+    distances *= np.divide(1, dispersion * subject.edf)
     distances[leverage == 1] = np.nan
     return distances
 
@@ -47,39 +48,60 @@ def influence(subject: Subject) -> Finding:
     )
     distances = _cooks_distances(subject, dispersion)
     n_alone = int(np.isnan(distances).sum())
-    row = int(np.argmax(np.nan_to_num(distances) if n_alone else distances))
-    distance, number = float(np.nan_to_num(distances[row])), subject.frame.row_numbers(np.array([row]))[0]
+    distances = np.nan_to_num(distances) if n_alone else distances
+    row, pearson = int(distances.argmax()), subject.residuals.pearson
+    distance, extreme = (
+        float(distances[row]),
+        max(int(pearson.argmax()), int(pearson.argmin()), key=lambda i: abs(pearson[i])),
+    )
+    # A wild target in the middle of the inputs hardly moves the weights, but it swamps every standard error.
+    share = pearson[extreme] ** 2 / (subject.pearson_dispersion * subject.df_residual)
+    if share > _MOST_OF_THE_NOISE and distance < VIOLATED_FROM and subject.fit.labels is None:
+        outlier = _outlier_test(subject, extreme, dispersion, subject.response.n_rows)
+        if p_of(outlier) < 1e-4:
+            return _naming(
+                subject,
+                extreme,
+                "violated",
+                f"holds {share:.0%} of all the squared error, too much to be chance.",
+                distance,
+                outlier,
+            )
     if distance < CAUTION_FROM:
         if n_alone:
-            message = (
-                f"{counted(n_alone, 'row')} fix a weight alone, as the only row of a level does. No error in them "
-                "could show."
-            )
+            message = f"In {counted(n_alone, 'row')} a weight rests on that row alone, so no mistake in it could show."
             return Finding("caution", message, distance, remedy="Merge rare levels, or add rows.")
         return Finding("ok", "No single row moves the fit much.", distance)
 
+    # Only rows with leverage enough could have been singled out instead.
+    rivals = total((subject.leverage >= subject.leverage[row] / 3).astype(np.float64), subject.response.frequency)
+    outlier, n_heavy = _outlier_test(subject, row, dispersion, rivals), int((distances >= CAUTION_FROM).sum())
+    is_outlier = p_of(outlier) < CAUTION_BELOW
+    what = f"moves the fit a long way (Cook's distance {distance:.3g}), and "
+    what += (
+        "lies too far from the rest to be chance." if is_outlier else "has unusual inputs, though a plausible target."
+    )
+    what += f" In all, {n_heavy} rows weigh heavily." if n_heavy > 1 else ""
+    return _naming(
+        subject, row, "violated" if distance >= VIOLATED_FROM and is_outlier else "caution", what, distance, outlier
+    )
+
+
+def _naming(subject: Subject, row: int, verdict: Verdict, what: str, distance: float, outlier: Test) -> Finding:
+    number, where = subject.frame.row_numbers(np.array([row]))[0], _all_but(subject, row)
+    remedy = f"Check row {number} for a mistake." + (" The refit shows the model without it." if where else "")
+    return Finding(
+        verdict, f"Row {number} {what}", distance, {"outlier": outlier}, remedy, {"where": where} if where else None
+    )
+
+
+def _outlier_test(subject: Subject, row: int, dispersion: float, n_candidates: float) -> Test:
+    """With Bonferroni's bound."""
     deviate = _deleted_residual(subject, row, dispersion)
     tail = (
         special.stdtr(subject.df_residual - 1, -deviate) if is_least_squares(subject.family) else special.ndtr(-deviate)
     )
-    # Bonferroni's bound, over the rows with leverage enough to have been singled out instead.
-    rivals = total((subject.leverage >= subject.leverage[row] / 3).astype(np.float64), subject.response.frequency)
-    p_value = min(2 * tail * rivals, 1.0)
-    is_outlier, others = p_value < 0.01, int((distances >= CAUTION_FROM).sum()) - 1
-    message = f"Row {number} moves the fit a long way (Cook's distance {distance:.3g}), and "
-    message += (
-        "lies too far from the rest to be chance."
-        if is_outlier
-        else "its inputs are unusual, though its target is plausible."
-    )
-    return Finding(
-        "violated" if distance >= VIOLATED_FROM and is_outlier else "caution",
-        message + (f" {counted(others, 'other row')} also weigh heavily." if others else ""),
-        distance,
-        {"outlier": test(deviate, [], p_value)},
-        f"Check row {number} for a mistake. The refit shows the model without it.",
-        {"where": _all_but(subject, row)},
-    )
+    return test(deviate, [], min(2 * float(tail) * n_candidates, 1.0))
 
 
 def _deleted_residual(subject: Subject, row: int, dispersion: float) -> float:
@@ -93,16 +115,14 @@ def _deleted_residual(subject: Subject, row: int, dispersion: float) -> float:
     return float(abs(one.deviance[0]) / np.sqrt(room * dispersion))
 
 
-def _all_but(subject: Subject, row: int) -> str:
-    """A condition that only this row, and any copy of it, fails."""
-    tests = []
-    for name, column in list(subject.frame.columns.items())[:8]:
-        if not column.missing[row]:
-            value = column.values[row].item()
-            text = (
-                '"' + column.label(value).replace("\\", "\\\\").replace('"', '\\"') + '"'
-                if column.type == "text"
-                else repr(value)
-            )
-            tests.append(f"{as_name(name)} == {text}")
-    return f"!({' & '.join(tests)})"
+def _all_but(subject: Subject, row: int) -> str | None:
+    """A condition that this row alone fails, if a short one exists."""
+    tests, alike = [], np.ones(subject.frame.n_rows, bool)
+    for name, column in subject.frame.columns.items():
+        same = column.values == column.values[row]
+        if column.missing[row] or not (alike & ~same).any():
+            continue
+        value, alike = column.values[row].item(), alike & same
+        quoted = '"' + column.label(value).replace("\\", "\\\\").replace('"', '\\"') + '"'
+        tests.append(f"{as_name(name)} == {quoted if column.type == 'text' else repr(value)}")
+    return f"!({' & '.join(tests)})" if alike.sum() == 1 and len(tests) <= 30 else None

@@ -12,6 +12,7 @@ from glmserve.core.bases.base import Part
 from glmserve.core.bases.factors import CategoricalSpec, Factor
 from glmserve.core.bases.linear import ExpressionSpec, LinearSpec
 from glmserve.core.bases.polynomial import PolynomialSpec
+from glmserve.core.bases.smooth import SmoothSpec
 from glmserve.core.bases.splines import BsplineSpec, HatSpec, NaturalSplineSpec
 from glmserve.core.design.design import Design
 from glmserve.core.design.layout import Layout
@@ -24,9 +25,10 @@ from glmserve.core.diagnostics.subject import Subject
 from glmserve.core.errors import RefusalError, quote
 from glmserve.core.families.links import LINKS
 from glmserve.core.solvers.glm import CompleteSeparationError, fit_glm
+from glmserve.core.solvers.objective import Objective
 
 _MOST_SPLINED_INPUTS, _MOST_INPUTS, _MOST_CROSSED = 8, 300, 6
-_CURVES = (LinearSpec, ExpressionSpec, PolynomialSpec, BsplineSpec, NaturalSplineSpec, HatSpec)
+_CURVES = (LinearSpec, ExpressionSpec, PolynomialSpec, BsplineSpec, NaturalSplineSpec, HatSpec, SmoothSpec)
 
 
 class Shape:
@@ -71,13 +73,20 @@ class Shape:
         residuals = self.subject.sample.residuals
         offset = residuals.response.offset
         columns = standardized_powers(residuals.eta if offset is None else residuals.eta - offset)
-        return Additions.of_columns(self.subject, columns).gain(slice(-2, None))
+        return self.additions.with_columns(columns).gain(slice(-2, None))
 
     def linearity(self, tests: dict[str, Test]) -> Finding:
         best = min(range(len(self.gains)), key=lambda i: (self.gains[i].p_value, -self.gains[i].effect), default=None)
         gain = NO_GAIN if best is None else self.gains[best]
         verdict = judge(gain.p_value * len(self.gains), gain.effect, PRACTICAL_MISFIT)
         tests = tests | {"curvature": _adjusted(gain, len(self.gains))}
+        if self.subject.terms.constant is None:
+            level = self.additions.with_columns(np.ones((1, self.frame.n_rows))).gain(slice(-1, None))
+            if (own := judge(level.p_value, level.effect, PRACTICAL_MISFIT)) != "ok":
+                message = (
+                    f"The data does not pass through the origin, as a model with no intercept must ({_share(level)})."
+                )
+                return Finding(own, message, level.effect, tests, "Add an intercept.", {"intercept": True})
         if verdict != "ok" and best is not None:
             return self._curved(verdict, self.trials[best][0].variables[0], gain, tests)
         if (verdict := judge(self.powers.p_value, self.powers.effect, PRACTICAL_MISFIT)) != "ok":
@@ -105,13 +114,18 @@ class Shape:
         # Each gain is measured against noise that still holds the misfit, so take out the most that any explains.
         noise = max(1 - max(g.chi_squared for g in gains) / self.additions.df_residual, 1e-3)
         (curve,), _ = max(zip(trials, gains, strict=True), key=lambda t: t[1].chi_squared / noise - 3 * t[1].df)
+        proposal: Part = curve
+        remedy = f"Give {quote(name)} a natural spline of {curve.df} degrees of freedom."
+        if self.subject.method.penalty is None and self.subject.method.solver.type in ("auto", "direct"):
+            proposal = SmoothSpec(type="smooth", inputs=[name], size=max(10, (curve.df or 0) * 3 // 2))
+            remedy = f"Give {quote(name)} a `smooth` of size {proposal.size}, which chooses its own flexibility."
         return Finding(
             verdict,
             f"The effect of {quote(name)} is curved in a way that the model misses ({_share(gain)}).",
             gain.effect,
             tests,
-            f"Give {quote(name)} a natural spline of {curve.df} degrees of freedom.",
-            {"basis": basis_of(_with_curve(self.subject.plans, curve))},
+            remedy,
+            {"basis": basis_of(_with_curve(self.subject.plans, proposal))},
         )
 
     def _crossed(self, verdict: Verdict, tests: dict[str, Test]) -> Finding | None:
@@ -124,7 +138,9 @@ class Shape:
         if not pairs:
             return None
         pair, gain = max(zip(pairs, self._tried(pairs)[1], strict=True), key=lambda tried: tried[1].effect)
-        if gain.chi_squared - gain.df < self.powers.chi_squared:  # another link explains it at least as well
+        if (
+            gain.chi_squared - gain.df < self.powers.chi_squared - self.powers.df - 1e-6
+        ):  # another link explains it at least as well
             return None
         names = " and ".join(quote(part.name or part.usual_name) for part in pair)
         message = f"The effects of {names} depend on each other ({_share(gain)})."
@@ -156,7 +172,9 @@ class Shape:
                 continue
             try:
                 family = replace(subject.family, link=LINKS[name])
-                solution = fit_glm(sample.design, subject.terms.constant, sample.residuals.response, family)
+                _, solution = fit_glm(
+                    Objective(sample.design, sample.residuals.response, family), subject.terms.constant
+                )
             except (RefusalError, CompleteSeparationError):
                 continue
             if not solution.on_boundary:
@@ -183,9 +201,16 @@ def _with_curve(plans: list[Plan], curve: Part) -> list[Plan]:
     def is_simpler(part: Part) -> bool:
         return isinstance(part, _CURVES) and part.variables == curve.variables
 
+    def replaced(part: Part) -> Part:
+        if isinstance(part, SmoothSpec) and isinstance(curve, SmoothSpec):  # it keeps its period or shape
+            return part.model_copy(update={"size": curve.size})
+        return curve
+
     changed = {}
     for plan in plans:
-        parts = list({repr(new): new for new in (curve if is_simpler(part) else part for part in plan.parts)}.values())
+        parts = list(
+            {repr(new): new for new in (replaced(part) if is_simpler(part) else part for part in plan.parts)}.values()
+        )
         changed[repr(parts)] = plan if parts == plan.parts else Plan("", parts, plan.spec)
-    changed.setdefault(repr([curve]), Plan("", [curve], len(plans)))
-    return list(changed.values())
+    was_there = any(is_simpler(part) for plan in plans for part in plan.parts)
+    return [*changed.values(), *([] if was_there else [Plan("", [curve], len(plans))])]

@@ -79,7 +79,7 @@ def dispersion(subject: Subject) -> Finding:
         return Finding(verdict, message, ratio, tests, "Leave `theta` out, to estimate it.", {"theta": None})
     other = (
         "negative_binomial"
-        if name == "poisson" and ratio > 1 and quantile is not None
+        if name == "poisson" and ratio > 1 and quantile is not None and subject.response.prior is None
         else _QUASI.get(name, "quasipoisson")
     )
     return Finding(verdict, message, ratio, tests, f"Use the {other} family.", {"family": other})

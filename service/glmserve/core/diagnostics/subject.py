@@ -16,8 +16,8 @@ from glmserve.core.families.gaussian import is_least_squares
 from glmserve.core.families.links import Mean
 from glmserve.core.families.response import Response
 from glmserve.core.frame import Frame
-from glmserve.core.inference.estimation import Method
 from glmserve.core.inference.fit import Fit
+from glmserve.core.inference.method import Method
 from glmserve.core.inference.statistics import Statistics
 from glmserve.core.solvers.starts import spread_rows
 
@@ -130,12 +130,21 @@ class Subject:
         return self.fit.family
 
     @property
+    def is_penalised(self) -> bool:
+        return self.fit.smoothing is not None or bool(self.fit.strength)
+
+    @property
     def rank(self) -> int:
-        return int(self.fit.root.shape[1])
+        """How many functions the model has, penalised or not."""
+        return self.design.layout.n_functions if self.fit.strength else int(self.fit.root.shape[1])
+
+    @property
+    def edf(self) -> float:
+        return self.statistics["edf"] if self.is_penalised or self.fit.is_wide else self.rank
 
     @property
     def df_residual(self) -> float:
-        return self.response.n_rows - self.rank
+        return self.response.n_rows - self.edf
 
     @cached_property
     def _eta_and_norms(self) -> Floats:
@@ -157,7 +166,7 @@ class Subject:
         """Of one copy of each row."""
         leverage = self._eta_and_norms[1] * self.residuals.working.information
         leverage[leverage > 1 - 1e-9] = 1
-        return np.asarray(leverage)
+        return np.full(len(leverage), np.nan) if self.fit.is_wide else np.asarray(leverage)
 
     @cached_property
     def pearson_dispersion(self) -> float:

@@ -1,10 +1,12 @@
 """A test for dropping each term, as R's `drop1`."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from typing_extensions import TypedDict
 
+from glmserve.core.arrays import Floats, Ints
 from glmserve.core.design.conditioning import Conditioner
 from glmserve.core.design.design import Design
 from glmserve.core.design.term import Term
@@ -12,9 +14,12 @@ from glmserve.core.design.terms import Terms
 from glmserve.core.diagnostics.check import Test, chi_squared, f_test, test
 from glmserve.core.errors import RefusalError
 from glmserve.core.families.gaussian import is_least_squares
-from glmserve.core.inference.estimation import Method, Target, solve
+from glmserve.core.frame import Frame
 from glmserve.core.inference.fit import Fit
+from glmserve.core.inference.method import AUTO_SOLVER, Method, Target
+from glmserve.core.inference.solving import solve
 from glmserve.core.inference.statistics import Statistics, null_model
+from glmserve.core.solvers.objective import Objective
 
 
 class TermTest(TypedDict):
@@ -28,59 +33,125 @@ class TermTest(TypedDict):
     note: str | None
 
 
-def term_tests(
-    terms: Terms, design: Design, target: Target, fit: Fit, figures: Statistics, method: Method
-) -> list[TermTest]:
-    results = []
-    for term in (term for term in terms.terms if term.components):
-        note, full_rank = None, figures["rank"] == terms.layout.n_functions
-        # For least squares the Wald test is the F test, and needs no second fit.
-        if fit.robust_root is not None or (is_least_squares(fit.family) and full_rank):
-            result = _wald(terms, term, fit)
-        else:
-            try:
-                result = _by_refitting(_without(terms, term), design, target, fit, figures, method)
-            except RefusalError as error:
-                result, note = test(np.nan, [0], np.nan), error.detail
-        own = {part.basis for part in term.components}
-        if any(own < {part.basis for part in other.components} for other in terms.terms):
-            note = (
-                "An interaction holds this term, so the test is of its effect where the other parts are 0 or at "
-                "their reference."
-            )
-        if result["p_value"] is None:
-            note = note or "The term adds nothing that can be tested: it is aliased or separated, or no error is left."
-        kind = "wald" if fit.robust_root is not None else "likelihood_ratio" if fit.df is None else "F"
-        results.append(
-            TermTest(
-                name=term.name,
-                df=round(result["df"][0]),
-                statistic=result["statistic"],
-                p_value=result["p_value"],
-                method=kind,
-                note=note,
-            )
-        )
-    return results
+def _untested(df: int = 0) -> Test:
+    return test(np.nan, [df], np.nan)
 
 
-def _wald(terms: Terms, term: Term, fit: Fit) -> Test:
+def _from_chi_squared(fit: Fit, statistic: float, df: int) -> Test:
+    return chi_squared(statistic, df) if fit.df is None else f_test(statistic / df, df, fit.df)
+
+
+def wald(terms: Terms, term: Term, fit: Fit) -> Test:
     span = terms.layout.functions[term.name]
     usable = np.flatnonzero(fit.root[span].any(axis=1) & np.isfinite(fit.estimates[span])) + span.start
     # Raw powers are nearly collinear. The conditioned functions test the same thing, unless other terms lean on them.
     reporting = terms.reporting[usable]
     is_apart = not len(usable) or (reporting.indices.min() >= span.start and reporting.indices.max() < span.stop)
-    weights, root = (a[usable] if is_apart else reporting @ a for a in (fit.weights, fit.covariance_root))
-    if not len(usable) or not np.isfinite(root).all() or not root.any():
-        return test(np.nan, [len(usable)], np.nan)
-    scale = np.abs(root).max(axis=1)
-    directions, values, _ = np.linalg.svd(root / scale[:, None], full_matrices=False)
-    if fit.robust_root is not None and values[-1] < 1e-7 * values[0]:  # fewer clusters than weights
-        return test(np.nan, [len(usable)], np.nan)
-    statistic = float(np.sum((directions.T @ (weights / scale) / values) ** 2))
-    return (
-        chi_squared(statistic, len(usable)) if fit.df is None else f_test(statistic / len(usable), len(usable), fit.df)
+    weights, root, plain = (
+        a[usable] if is_apart else reporting @ a for a in (fit.weights, fit.covariance_root, fit.root)
     )
+    if not len(usable) or not np.isfinite(root).all() or not root.any():
+        return _untested(len(usable))
+    scale = np.linalg.norm(plain, axis=1) * np.sqrt(fit.scale)
+    directions, values, _ = np.linalg.svd(root / scale[:, None], full_matrices=False)
+    if fit.robust_root is not None and values[-1] < 1e-6:  # the clusters show no variance in some direction
+        return _untested(len(usable))
+    return _from_chi_squared(fit, float(np.sum((directions.T @ (weights / scale) / values) ** 2)), len(usable))
+
+
+@dataclass(frozen=True, eq=False)
+class TermTester:
+    terms: Terms
+    design: Design
+    frame: Frame
+    target: Target
+    fit: Fit
+    figures: Statistics
+    method: Method
+
+    def all(self) -> list[TermTest]:
+        return [self._one(term) for term in self.terms.terms if term.components]
+
+    def _one(self, term: Term) -> TermTest:
+        fit, note, own = self.fit, None, {part.basis for part in term.components}
+        by_wald = fit.robust_root is not None or fit.smoothing is not None or self.method.penalty is not None
+        if any(own < {part.basis for part in other.components} for other in self.terms.terms):
+            note = "An interaction holds this term, so the test is where the other parts are 0 or at their reference."
+        if not fit.has_errors:
+            result, note = _untested(), "A ridge, a lasso or a very wide model has no tests. Compare cross-validations."
+        elif any(self.terms.bases[index].penalties for index in own):
+            result = self._of_penalised(term)
+        elif by_wald or (is_least_squares(fit.family) and self.figures["rank"] == self.terms.layout.n_functions):
+            result = wald(self.terms, term, fit)  # for least squares this is the F test, with no second fit
+        else:
+            try:
+                result = self._by_refitting(term)
+            except RefusalError as error:
+                result, note = _untested(), error.detail
+        if result["p_value"] is None:
+            note = note or "The term has nothing to test: it is aliased or separated, or its errors cannot be had."
+        return TermTest(
+            name=term.name,
+            df=round(result["df"][0]),
+            statistic=result["statistic"],
+            p_value=result["p_value"],
+            method="wald" if by_wald else "likelihood_ratio" if fit.df is None else "F",
+            note=note,
+        )
+
+    @cached_property
+    def _influence(self) -> tuple[Floats, Floats]:
+        """XᵀWX, and (XᵀWX + S)⁻¹XᵀWX."""
+        gram = Objective(self.design, self.target.response, self.fit.family).at(self.fit.weights, "expected").gram
+        assert gram is not None
+        return gram, self.fit.root @ (self.fit.root.T @ gram)
+
+    def _of_penalised(self, term: Term) -> Test:
+        fit, span, (gram, influence) = self.fit, self.terms.layout.functions[term.name], self._influence
+        used: Ints = np.flatnonzero(fit.root[span].any(axis=1)) + span.start
+        if fit.dispersion is None or not fit.dispersion or not len(used):
+            return _untested()
+        weights, root = fit.weights[used], fit.covariance_root[used]
+        if any(self.terms.bases[part.basis].kind == "random_effect" for part in term.components):
+            # With no free part, a term shrunk to nothing has no direction to test. So test what was shrunk, all of it.
+            inverse = fit.root[used] @ fit.root[used].T
+            spread = (
+                (influence[used] @ fit.root) @ fit.root[used].T * fit.scale
+                if fit.robust_root is None
+                else root @ root.T
+            )
+            whiten = np.linalg.inv(np.linalg.cholesky(inverse))
+            values, vectors = np.linalg.eigh(whiten @ spread @ whiten.T)
+            real = values > 1e-5 * values[-1]
+            return _from_chi_squared(
+                fit, float(np.sum((vectors.T @ whiten @ weights)[real] ** 2 / values[real])), int(real.sum())
+            )
+        # Wood (2013): Wald's test of the fitted curve, in as many directions as the term has degrees of freedom.
+        own = np.sum(2 * influence[used, used] - np.einsum("ij,ji->i", influence[used], influence[:, used]))
+        rank = int(np.clip(np.ceil(own - 0.05), 1, len(used)))
+        values, vectors = np.linalg.eigh(gram[np.ix_(used, used)])
+        curve = (vectors * np.sqrt(np.maximum(values, 0))).T
+        directions, sizes, _ = np.linalg.svd(curve @ root, full_matrices=False)
+        return _from_chi_squared(fit, float(np.sum((directions.T @ curve @ weights / sizes)[:rank] ** 2)), rank)
+
+    def _by_refitting(self, term: Term) -> Test:
+        fit, figures, smaller = self.fit, self.figures, _without(self.terms, term)
+        if smaller.functions:
+            held = replace(self.method, shape=fit.family.shape, solver=AUTO_SOLVER)
+            design = Design(smaller.layout, self.design.inputs, self.design.n_rows)
+            (solution,) = solve(smaller, design, self.frame, [self.target], held)
+            deviance, df = solution.deviance, figures["rank"] - solution.rank
+        elif fit.family_name == "multinomial":
+            deviance, df = figures["null_deviance"] or np.nan, figures["rank"]
+        else:
+            deviance, df = null_model(self.target.response, fit.family, intercept=False).deviance, figures["rank"]
+        own = figures["deviance"] or 0.0
+        rise = max(deviance - own, 0.0) if df else np.nan
+        return (
+            chi_squared(rise / fit.scale, df)
+            if fit.df is None
+            else f_test(np.divide(rise * fit.df, df * own), df, fit.df)
+        )
 
 
 def _without(terms: Terms, dropped: Term) -> Terms:
@@ -91,19 +162,3 @@ def _without(terms: Terms, dropped: Term) -> Terms:
         if term is not dropped
     ]
     return Terms(bases=terms.bases, terms=Conditioner(terms.bases, kept).centred_where_possible())
-
-
-def _by_refitting(
-    smaller: Terms, design: Design, target: Target, fit: Fit, figures: Statistics, method: Method
-) -> Test:
-    if smaller.functions:
-        held = replace(method, shape=fit.family.shape)
-        (solution,) = solve(smaller, Design(smaller.layout, design.inputs, design.n_rows), [target], held)
-        deviance, df = solution.deviance, figures["rank"] - solution.rank
-    else:
-        deviance, df = null_model(target.response, fit.family, intercept=False).deviance, figures["rank"]
-    own = figures["deviance"] or 0.0
-    rise = max(deviance - own, 0.0) if df else np.nan
-    if fit.df is None:
-        return chi_squared(rise / fit.scale, df)
-    return f_test(np.divide(rise * fit.df, df * own), df, fit.df)

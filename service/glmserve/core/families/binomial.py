@@ -6,7 +6,7 @@ from scipy.special import betaln, xlogy
 
 from glmserve.core.arrays import Bools, Floats, product, total
 from glmserve.core.families.base import Family, is_whole, log_ratio_term
-from glmserve.core.families.distributions import Distribution, Standard
+from glmserve.core.families.distributions import Count, Distribution
 from glmserve.core.families.links import LinkName, Mean
 from glmserve.core.families.response import Response
 
@@ -59,7 +59,9 @@ class Binomial(Family):
 
     def distribution(self, mean: Mean, precision: Floats, dispersion: float) -> Distribution:
         trials = np.maximum(np.rint(precision), 1)
-        return Standard(stats.binom, {"n": trials.astype(np.int64), "p": mean.value}, trials)
+        return Count(
+            stats.binom, {"n": trials, "p": mean.value}, trials, trials * mean.value, trials * self.variance(mean)
+        )
 
     def natural_parameter(self, mean: Mean) -> Floats:
         return np.asarray(np.log(mean.value) - np.log(mean.complement))

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
-from scipy import special
+from scipy import special, stats
 from scipy.optimize.elementwise import find_root
 
 from glmserve.core.arrays import Floats
@@ -14,32 +14,72 @@ class Distribution(Protocol):
     def cdf(self, y: Floats) -> tuple[Floats, Floats]:
         """P(Y < y) and P(Y ≤ y)."""
 
-    def interval(self, tail: Floats) -> tuple[Floats, Floats]:
-        """The quantiles that leave at most `tail` below and above."""
+    def quantile(self, tail: Floats, *, upper: bool) -> Floats:
+        """The point that leaves at most `tail` below it, or above it."""
 
     def draw(self, rng: np.random.Generator) -> Floats: ...
 
 
 @dataclass(frozen=True)
 class Standard:
-    """One of scipy's distributions. A count has `per`, and is reported as so many per that unit."""
+    """One of scipy's continuous distributions."""
 
     law: Any
     parameters: dict[str, Floats]
-    per: Floats | None = None
 
     def cdf(self, y: Floats) -> tuple[Floats, Floats]:
-        if self.per is None:
-            return (self.law.cdf(y, **self.parameters),) * 2
-        count = np.rint(y * self.per)
-        return self.law.cdf(count - 1, **self.parameters), self.law.cdf(count, **self.parameters)
+        return (self.law.cdf(y, **self.parameters),) * 2
 
-    def interval(self, tail: Floats) -> tuple[Floats, Floats]:
-        per = 1 if self.per is None else self.per
-        return self.law.ppf(tail, **self.parameters) / per, self.law.isf(tail, **self.parameters) / per
+    def quantile(self, tail: Floats, *, upper: bool) -> Floats:
+        return np.asarray((self.law.isf if upper else self.law.ppf)(tail, **self.parameters))
 
     def draw(self, rng: np.random.Generator) -> Floats:
-        return np.asarray(self.law.rvs(**self.parameters, random_state=rng) / (1 if self.per is None else self.per))
+        return np.asarray(self.law.rvs(**self.parameters, random_state=rng))
+
+
+@dataclass(frozen=True)
+class Count:
+    """One of scipy's discrete distributions, reported as so many `per` unit.
+
+    Its searches can hang on huge counts, for which a gamma law with the same `mean` and `variance` stands in.
+    """
+
+    law: Any
+    parameters: dict[str, Floats]
+    per: Floats
+    mean: Floats
+    variance: Floats
+
+    def _either(self, method: str, argument: Floats) -> Floats:
+        modest = (self.variance < 1e16) & (self.mean < 1e8) & (self.mean > 1e-100) & (self.parameters["n"] < 1e16)
+        result, rest = np.empty(len(argument)), ~modest
+        result[modest] = getattr(self.law, method)(
+            argument[modest], **{k: v[modest] for k, v in self.parameters.items()}
+        )
+        if rest.any():
+            scale = self.variance[rest] / self.mean[rest]
+            smooth = getattr(stats.gamma, method)(
+                argument[rest] + 0.5 * (method == "cdf"), self.mean[rest] / scale, scale=scale
+            )
+            result[rest] = smooth if method == "cdf" else np.rint(smooth)
+        return result
+
+    def cdf(self, y: Floats) -> tuple[Floats, Floats]:
+        count = np.rint(y * self.per)
+        return self._either("cdf", count - 1), self._either("cdf", count)
+
+    def quantile(self, tail: Floats, *, upper: bool) -> Floats:
+        return np.where(self.mean == 0, 0, self._either("isf" if upper else "ppf", tail) / self.per)
+
+    def draw(self, rng: np.random.Generator) -> Floats:
+        if (self.parameters["n"] < 1e16).all() and (self.variance < 1e16).all():
+            whole = (
+                {**self.parameters, "n": self.parameters["n"].astype(np.int64)}
+                if self.law is stats.binom
+                else self.parameters
+            )
+            return np.asarray(self.law.rvs(**whole, random_state=rng) / self.per)
+        return self.quantile(rng.random(len(self.mean)), upper=False)
 
 
 @dataclass(frozen=True)
@@ -59,7 +99,7 @@ class CompoundPoisson:
         """The series over the number of claims. Where that number is widely spread, every few terms are enough."""
         stride = np.maximum(np.floor(np.sqrt(rate / (1 + self.shape))), 1)
         claims = np.maximum(np.floor(rate - 7 * np.sqrt(rate)), 1)
-        result, rows = np.exp(-rate), np.flatnonzero(np.isfinite(rate))
+        result, rows = np.exp(-rate), np.flatnonzero(rate < 1e12)
         while len(rows):
             count, mean = claims[rows], rate[rows]
             chance = np.exp(count * np.log(mean) - mean - special.gammaln(count + 1)) * stride[rows]
@@ -69,21 +109,19 @@ class CompoundPoisson:
             rows = rows[(count < mean) | (term > 1e-11)]
         return np.asarray(np.minimum(result, 1))
 
-    def interval(self, tail: Floats) -> tuple[Floats, Floats]:
-        tail = np.maximum(tail, 1e-8)
-        mean, spread = self.rate * self.shape, np.sqrt(self.rate * self.shape * (1 + self.shape))
-        ends = []
-        for chance in (tail, 1 - tail):
-            amount, rows = np.where(np.isnan(tail), np.nan, 0.0), np.flatnonzero(chance > np.exp(-self.rate))
-            highest = (mean + spread * np.sqrt(chance / (1 - chance)))[rows]  # Cantelli's inequality
-            amount[rows] = find_root(  # type: ignore[call-overload]
-                lambda x, rate, goal: self._at_most(x, rate) - goal,
-                (np.zeros(len(rows)), highest),
-                args=(self.rate[rows], chance[rows]),
-                tolerances={"xrtol": 1e-7},
-            ).x
-            ends.append(amount * self.scale)
-        return ends[0], ends[1]
+    def quantile(self, tail: Floats, *, upper: bool) -> Floats:
+        chance = 1 - np.maximum(tail, 1e-8) if upper else tail
+        amount = np.where(np.isfinite(chance + self.rate), 0.0, np.nan)
+        rows = np.flatnonzero((chance > np.exp(-self.rate)) & (amount == 0))
+        rate, chance = self.rate[rows], chance[rows]
+        highest = rate * self.shape + np.sqrt(rate * self.shape * (1 + self.shape) * chance / (1 - chance))  # Cantelli
+        amount[rows] = find_root(  # type: ignore[call-overload]
+            lambda x, rate, goal: self._at_most(x, rate) - goal,
+            (np.zeros(len(rows)), highest),
+            args=(rate, chance),
+            tolerances={"xrtol": 1e-7},
+        ).x
+        return np.asarray(amount * self.scale)
 
     def draw(self, rng: np.random.Generator) -> Floats:
         return rng.gamma(rng.poisson(self.rate) * self.shape, self.scale)

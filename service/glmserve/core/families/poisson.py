@@ -6,14 +6,15 @@ from scipy.special import gammaln, xlogy
 
 from glmserve.core.arrays import Bools, Floats
 from glmserve.core.families.base import Family, is_whole, log_ratio_term, tallied
-from glmserve.core.families.distributions import Distribution, Standard
+from glmserve.core.families.distributions import Count, Distribution
 from glmserve.core.families.links import LinkName, Mean
 from glmserve.core.families.response import Response
 
 
 def count_distribution(mu: Floats, precision: Floats, theta: Floats | float) -> Distribution:
     """The mean of `precision` negative binomial counts."""
-    return Standard(stats.nbinom, {"n": theta * precision, "p": theta / (theta + mu)}, precision)
+    parameters, mean = {"n": theta * precision, "p": theta / (theta + mu)}, mu * precision
+    return Count(stats.nbinom, parameters, precision, mean, mean * (1 + mu / theta))
 
 
 class Poisson(Family):

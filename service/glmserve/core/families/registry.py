@@ -8,6 +8,7 @@ from glmserve.core.families.gamma import Gamma
 from glmserve.core.families.gaussian import Gaussian
 from glmserve.core.families.inverse_gaussian import InverseGaussian
 from glmserve.core.families.links import LINKS, LinkName
+from glmserve.core.families.multinomial import Multinomial
 from glmserve.core.families.negative_binomial import NegativeBinomial
 from glmserve.core.families.poisson import Poisson, Quasipoisson
 from glmserve.core.families.tweedie import Tweedie
@@ -22,6 +23,7 @@ FamilyName = Literal[
     "gamma",
     "inverse_gaussian",
     "tweedie",
+    "multinomial",
 ]
 
 FAMILIES: dict[FamilyName, type[Family]] = {
@@ -34,6 +36,7 @@ FAMILIES: dict[FamilyName, type[Family]] = {
     "gamma": Gamma,
     "inverse_gaussian": InverseGaussian,
     "tweedie": Tweedie,
+    "multinomial": Multinomial,
 }
 
 

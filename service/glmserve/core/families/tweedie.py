@@ -57,12 +57,15 @@ class Tweedie(Family):
     def natural_parameter(self, mean: Mean) -> Floats:
         return mean.value ** (1 - self.power) / (1 - self.power)
 
-    def with_best_shape(self, response: Response, mean: Mean) -> "Tweedie":
+    def with_best_shape(self, response: Response, mean: Mean, dispersion: float | None) -> "Tweedie":
         positive, residual = response.take(np.flatnonzero(response.y > 0)), response.y - mean.value
+
+        if len(positive.y) == 0 or not np.abs(residual).max() > 1e-9 * response.y.max():
+            return self  # an exact fit says nothing of the power
 
         def loss(power: float) -> float:
             deviance = total(replace(self, power=power).unit_deviance(response.y, mean, residual), response.weight)
-            return -_Series(positive, power).best(deviance, None)[0]
+            return -_Series(positive, power).best(deviance, dispersion)[0]
 
         best = minimize_scalar(loss, bounds=POWER_BOUNDS, method="bounded", options={"xatol": 1e-6})
         return replace(self, power=float(best.x))

@@ -9,7 +9,7 @@ from glmserve.core.bases.base import Part
 from glmserve.core.bases.registry import SPECS
 from glmserve.core.errors import quote
 from glmserve.core.expressions.evaluation import Evaluator, columns_in
-from glmserve.core.expressions.syntax import Call, Name, Node, Number
+from glmserve.core.expressions.syntax import Call, Name, Node, Number, Text
 from glmserve.core.options import describe
 
 # R's name: the basis type, and the field that an unnamed constant sets.
@@ -17,13 +17,15 @@ _R_CALLS = {
     "poly": ("polynomial", "degree"),
     "bs": ("bspline", "df"),
     "ns": ("natural_spline", "df"),
+    "s": ("smooth", "size"),
+    "te": ("smooth", "size"),
     "cut": ("bins", "breaks"),
     "factor": ("categorical", None),
     "as.factor": ("categorical", None),
     "C": ("categorical", None),
     "relevel": ("categorical", "reference"),
 }
-_R_FIELDS = {"ref": "reference"}
+_R_FIELDS = {"ref": "reference", "k": "size"}
 
 
 def variable_of(node: Node) -> str:
@@ -37,11 +39,18 @@ def is_basis_call(node: Node) -> bool:
 def basis_of(call: Call) -> Part:
     kind, positional = _R_CALLS.get(call.function, (call.function, "degree" if call.function == "polynomial" else None))
     inputs = list(call.arguments)
-    fields = {_R_FIELDS.get(name, name): _constant(value) for name, value in call.options}
+    fields = {
+        _R_FIELDS.get(name, name): variable_of(value)
+        if name == "by" and not isinstance(value, Text)
+        else _constant(value)
+        for name, value in call.options
+    }
     if len(inputs) > 1 and not columns_in(inputs[-1], ()):
         if positional is None or positional in fields:
             raise inputs[-1].mistake(f"give this argument of {call.function}() by name, as in `count = 5`.")
         fields[positional] = _constant(inputs.pop())
+    if call.function in ("s", "te"):
+        kind = _smooth_kind(call, fields)
     if call.function == "relevel" and len(inputs) == 1 and isinstance(inputs[0], Call) and is_basis_call(inputs[0]):
         inputs = list(inputs[0].arguments)
     fields |= {"type": kind, "inputs": [variable_of(node) for node in inputs]}
@@ -68,6 +77,20 @@ def _with_r_defaults(call: Call, fields: dict[str, Any]) -> None:
         fields.setdefault("df", fields.get("degree", 3) if call.function == "bs" else 1)
     elif call.function == "cut":
         _as_cut(call, fields)
+
+
+def _smooth_kind(call: Call, fields: dict[str, Any]) -> str:
+    """mgcv's `bs` names a kind of spline. Its ordinary kinds fit much alike, so one serves for them all."""
+    kind = fields.pop("bs", "cr")
+    if kind == "re":
+        return "random_effect"
+    if kind == "cc" and "period" not in fields:
+        raise call.mistake("a cyclic smooth needs its `period`, as in s(month, period = 12).")
+    if kind not in ("cr", "tp", "ps", "cc"):
+        raise call.mistake("`bs` may be 'cr', 'tp', 'ps', 'cc' or 're'.")
+    if len(call.arguments) > 1:
+        fields.setdefault("size", 5)  # for each input, as in te()
+    return "smooth"
 
 
 def _as_cut(call: Call, fields: dict[str, Any]) -> None:

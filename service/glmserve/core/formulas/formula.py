@@ -44,11 +44,17 @@ class Formula:
     @property
     def variables(self) -> list[str]:
         atoms = (atom for term in self.terms for atom in term)
-        return [name for atom in atoms for name in ([atom.variable] if isinstance(atom, Bare) else atom.variables)]
+        return [name for atom in atoms for name in _variables(atom)]
 
     def basis(self, frame: Frame) -> list[AnySpec]:
         specs = [[_settled(atom, frame) if isinstance(atom, Bare) else atom for atom in term] for term in self.terms]
         return [of[0] if len(of) == 1 else InteractionSpec.model_construct(type="interaction", of=of) for of in specs]  # type: ignore[misc, arg-type]
+
+
+def _variables(atom: Part | Bare) -> list[str]:
+    if isinstance(atom, Bare):
+        return [atom.variable]
+    return [name for parts in atom.products() for part in parts for name in part.variables]
 
 
 def _bare_column(name: str) -> Bare:
@@ -92,7 +98,9 @@ def read_formula(source: str, columns: Sequence[str], roles: Sequence[str], bino
     known = dict.fromkeys(columns)
     taken = set(columns_behind(filter(None, [*targets, trials, offset, *roles]), known, limits))
     reader = _Reader(known, [name for name in columns if name not in taken], limits)
-    terms = sorted(reader.terms(right, adds=True), key=len)
+    found = reader.terms(right, adds=True)
+    own = [{reader.numbers.get(name)} for name in targets]  # as in R, a target does not explain itself
+    terms = sorted((term for term in found if term not in own), key=len)
     if terms and len(terms[-1]) > MOST_PARTS:
         raise right.mistake(f"a term multiplies {len(terms[-1]):,} parts, and may have at most {MOST_PARTS}.")
     atoms = list(reader.atoms.values())

@@ -1,35 +1,39 @@
 """The coefficient table, in the functions that the user asked for."""
 
-from typing import Annotated
+from typing import Annotated, NotRequired
 
 import numpy as np
 from pydantic import Field
 from typing_extensions import TypedDict
 
 from glmserve.core.arrays import EPSILON, Bools, Floats
+from glmserve.core.bases.factors import Level
 from glmserve.core.design.design import Design
 from glmserve.core.design.terms import Terms
-from glmserve.core.errors import Notice, counted, listing, notice
+from glmserve.core.errors import Notice, RefusalError, counted, listing, notice
 from glmserve.core.families.gaussian import is_least_squares
 from glmserve.core.families.response import Response
 from glmserve.core.inference.fit import Fit
 from glmserve.core.solvers.refinement import can_refine, refine
 from glmserve.core.solvers.solution import Solution
 
-
-class Coefficient(TypedDict):
-    """One function's weight, with its Wald test and interval."""
-
-    name: str
-    term: str
-    level: str | None
-    estimate: float | None
-    std_error: float | None
-    statistic: float | None
-    p_value: float | None
-    lower: float | None
-    upper: float | None
-    status: Annotated[str, Field(description="`ok`, `aliased` or `separated`. The last two have null numbers.")]
+# Written as a call, since `class` is a keyword. Only a multinomial weight has one.
+Coefficient = TypedDict(
+    "Coefficient",
+    {
+        "name": str,
+        "term": str,
+        "level": str | None,
+        "class": NotRequired[Level],
+        "estimate": float | None,
+        "std_error": float | None,
+        "statistic": float | None,
+        "p_value": float | None,
+        "lower": float | None,
+        "upper": float | None,
+        "status": Annotated[str, Field(description="`ok`, `aliased` or `separated`. The last two have null numbers.")],
+    },
+)
 
 
 def _without_cancellation(values: Floats, bound: Floats) -> Floats:
@@ -41,21 +45,28 @@ class Report:
 
     def __init__(self, terms: Terms, solution: Solution) -> None:
         self.terms, self.solution, self.aliased = terms, solution, solution.aliasing.aliased
+        n_outputs = len(solution.weights) // terms.layout.n_functions
+        self.reporting, self.functions = terms.reporting_for(n_outputs), terms.functions * n_outputs
         # Column j is a combination of reported functions that is zero in every row, with 1 for aliased[j].
         self.relations = np.empty((len(solution.weights), 0))
         if len(self.aliased):
             raw = _without_cancellation(*self._mapped(solution.aliasing.vectors))
-            unmix = np.linalg.inv(raw[self.aliased])
+            try:
+                unmix = np.linalg.inv(raw[self.aliased])
+            except np.linalg.LinAlgError:
+                raise RefusalError(
+                    "invalid_data", "The weights of the raw powers underflow. Rescale the inputs."
+                ) from None
             self.relations = _without_cancellation(raw @ unmix, np.abs(raw) @ np.abs(unmix))
         self.separated: Bools = np.zeros(len(solution.weights), bool)
         if solution.separation is not None:
             self.separated = self.involved(solution.separation.null.vectors)
 
     def _mapped(self, weights: Floats) -> tuple[Floats, Floats]:
-        return self.terms.reporting @ weights, abs(self.terms.reporting) @ np.abs(weights)
+        return self.reporting @ weights, abs(self.reporting) @ np.abs(weights)
 
     def raw(self, weights: Floats) -> Floats:
-        result: Floats = self.terms.reporting @ weights
+        result: Floats = self.reporting @ weights
         return result - self.relations @ result[self.aliased] if len(self.aliased) else result
 
     def involved(self, vectors: Floats) -> Bools:
@@ -69,48 +80,63 @@ class Report:
     def estimates(self, design: Design, response: Response) -> Floats:
         solution = self.solution
         estimates = self.raw(solution.weights)
-        if not (is_least_squares(solution.family) and can_refine(design)):
+        if solution.zeros is not None:
+            estimates[solution.zeros] = 0
+        if solution.tuning.edf is not None or not (
+            is_least_squares(solution.family) and can_refine(design) and solution.factor.root.size
+        ):
             return estimates
         size = np.abs(solution.weights).max() + np.sqrt(solution.deviance / response.total_weight)
-        rounding = EPSILON * size * np.sqrt(solution.factor.worst_inflation) * abs(self.terms.reporting).sum(axis=1)
+        rounding = EPSILON * size * np.sqrt(solution.factor.worst_inflation) * abs(self.reporting).sum(axis=1)
         rounding[self.aliased] = 0
         if (rounding <= 3e-12 * np.abs(estimates)).all():
             return estimates
         root = self.raw(solution.factor.root)
         return refine(design, response, estimates, lambda score: root @ (root.T @ score))
 
-    def coefficients(self, fit: Fit, level: float) -> list[Coefficient]:
-        estimates, root = fit.estimates, self.raw(fit.covariance_root)
+    def _errors(self, root: Floats) -> Floats:
+        root = self.raw(root)
         unit = np.abs(root).max(axis=1, initial=1e-300)  # keeps the squares of extreme units in range
-        errors = unit * np.linalg.norm(root / unit[:, None], axis=1)
-        statistics = np.where(errors > 0, estimates / errors, np.nan)
+        return np.asarray(unit * np.linalg.norm(root / unit[:, None], axis=1))
+
+    def coefficients(self, fit: Fit, level: float) -> list[Coefficient]:
+        estimates, errors = fit.estimates, np.full(len(fit.estimates), np.nan)
+        if fit.has_errors:
+            errors = self._errors(fit.covariance_root)
+            if fit.robust_root is not None:  # a sandwich can collapse to rounding
+                errors[errors < 1e-6 * self._errors(fit.root) * np.sqrt(fit.scale)] = np.nan
+        # A shrunken weight's distance from 0 is no test. Its term has one in the diagnostics.
+        statistics = np.where((errors > 0) & (fit.smoothing is None or fit.smoothing == 0), estimates / errors, np.nan)
         reach = fit.critical_value(level) * errors
         table = np.array(
             [estimates, errors, statistics, fit.p_values(statistics), estimates - reach, estimates + reach]
         )
         status = np.where(self.separated, "separated", "ok").astype(object)
         status[self.aliased] = "aliased"
-        cells = np.where(np.isfinite(table) & (status == "ok"), table, np.array(None)).T.tolist()
-        return [
-            Coefficient(
-                name=function.name,
-                term=function.term,
-                level=function.level,
-                estimate=estimate,
-                std_error=error,
-                statistic=statistic,
-                p_value=p_value,
-                lower=lower,
-                upper=upper,
-                status=state,
-            )
-            for function, (estimate, error, statistic, p_value, lower, upper), state in zip(
-                self.terms.functions, cells, status, strict=True
+        cells = np.where(np.isfinite(table) & (status == "ok"), table, np.array(None)).tolist()
+        rows: list[Coefficient] = [
+            {
+                "name": name,
+                "term": term,
+                "level": label,
+                "estimate": w,
+                "std_error": error,
+                "statistic": z,
+                "p_value": p,
+                "lower": lower,
+                "upper": upper,
+                "status": state,
+            }
+            for (name, term, label), w, error, z, p, lower, upper, state in zip(
+                self.functions, *cells, status, strict=True
             )
         ]
+        for index, row in enumerate(rows if fit.family_name == "multinomial" and fit.labels else ()):
+            row["class"] = (fit.labels or ())[1 + index // self.terms.layout.n_functions]
+        return rows
 
     def aliasing_notice(self) -> Notice:
-        names = [function.name for function in self.terms.functions]
+        names = [function.name for function in self.functions]
         spelled = []
         for index, relation in zip(self.aliased[:10], self.relations.T, strict=False):
             others = [other for other in np.flatnonzero(relation) if other != index]
@@ -125,12 +151,12 @@ class Report:
         )
 
     def separation_message(self, n_rows: int) -> tuple[str, list[str]]:
-        functions = [self.terms.functions[index] for index in np.flatnonzero(self.separated)]
-        names = [function.name for function in functions]
+        functions = [self.functions[index] for index in np.flatnonzero(self.separated)]
+        names = list(dict.fromkeys(function.name for function in functions))
         message = (
             f"The weights of {listing(names)} are infinite: they fit {counted(n_rows, 'row')} perfectly, as when a "
-            "level has only zeros. The other weights and the predictions are their limits. Merge rare levels, or "
-            "drop the term."
+            "level has only zeros. The other weights and the predictions are their limits. Merge rare levels, drop "
+            "the term, or use a Firth or ridge `penalty`."
         )
         for term in self.terms.terms:
             span = self.terms.layout.functions[term.name]

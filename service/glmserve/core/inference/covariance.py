@@ -1,5 +1,6 @@
 """Sandwich covariances, as in R's `sandwich`. The bread is the expected information."""
 
+import re
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal, NamedTuple
 
@@ -61,6 +62,7 @@ class Sandwich(NamedTuple):
     root: Floats
     df: float | None
     n_exact_rows: int
+    n_blind: int  # directions in which the rows show no variance at all
 
 
 def covariance_variables(covariance: AnyCovariance) -> list[str]:
@@ -69,9 +71,14 @@ def covariance_variables(covariance: AnyCovariance) -> list[str]:
 
 
 def row_order(frame: Frame, variable: str) -> Ints:
+    column = frame[variable]
     frame.refuse_doubt(variable)
-    frame.refuse_rows(variable, frame[variable].missing, "leaves the row with no place in the order. Fill it in.")
-    return np.argsort(frame[variable].values, kind="stable")
+    frame.refuse_rows(variable, column.missing, "leaves the row with no place in the order. Fill it in.")
+    if len({re.sub("[0-9]", "0", level) for level in column.levels}) > 1:  # 2024-Q1 sorts rightly, and Jan does not
+        frame.refuse_rows(
+            variable, ~column.missing, "is text, whose order is not that of time. Give a number or a date."
+        )
+    return np.argsort(column.values, kind="stable")
 
 
 def sandwich(
@@ -80,7 +87,7 @@ def sandwich(
     if isinstance(covariance, ModelCovariance):
         return None
     n_rows, root, df, n_exact = response.n_rows, solution.factor.root, None, 0
-    small_sample = np.divide(n_rows, n_rows - solution.rank)
+    small_sample = np.divide(n_rows, n_rows - solution.edf)
     fitted = response if solution.separation is None else response.repeated(~solution.separation.rows)
     scores = _Scores(Objective(design, fitted, solution.family), solution)
     if isinstance(covariance, RobustCovariance):
@@ -100,9 +107,11 @@ def sandwich(
         )
     inner = root.T @ meat @ root
     if not np.isfinite(inner).all():
-        return Sandwich(np.full(root.shape, np.nan), df, n_exact)
-    values, vectors = np.linalg.eigh(inner)
-    return Sandwich(root @ (vectors * np.sqrt(np.maximum(values, 0))), df, n_exact)
+        return Sandwich(np.full(root.shape, np.nan), df, n_exact, 0)
+    (values, vectors), typical = np.linalg.eigh(inner), solution.pearson / n_rows
+    return Sandwich(
+        root @ (vectors * np.sqrt(np.maximum(values, 0))), df, n_exact, int((values < 1e-12 * typical).sum())
+    )
 
 
 class _Scores:

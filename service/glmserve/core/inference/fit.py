@@ -4,7 +4,7 @@ from functools import cached_property
 from typing import Annotated, Any
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, PlainValidator, ValidationInfo
+from pydantic import BaseModel, ConfigDict, Field, PlainValidator, ValidationInfo
 from scipy import special
 
 from glmserve.core.arrays import Floats
@@ -23,7 +23,7 @@ Matrix = Annotated[Floats, PlainValidator(_array)]
 
 
 class Fit(BaseModel):
-    """But for `estimates`, arrays are in conditioned coordinates.
+    """But for `estimates` and `smoothing`, arrays are in conditioned coordinates.
 
     A row x cannot be estimated if |x·p| > 1 for a column p of `aliased_probes`. If that holds for a column of
     `separated_probes`, its mean is a limit, on the side given by the first of `directions` with |x·d| > 1.
@@ -34,18 +34,24 @@ class Fit(BaseModel):
     family_name: FamilyName
     link: LinkName
     shape: float | None
-    labels: tuple[Level, Level] | None  # a classifier's other label, then its event
     weights: Matrix
-    estimates: Matrix  # as reported, with 0 for an aliased function and NaN for a separated one
-    root: Matrix  # (XᵀWX)⁻¹ = root·rootᵀ
+    root: Matrix  # (XᵀWX + any penalty)⁻¹ = root·rootᵀ
     well_conditioned: bool
-    dispersion: float | None
-    noise: float | None  # the φ that gives a new observation its distribution
-    robust_root: Matrix | None  # a sandwich covariance is this times its transpose
-    df: float | None  # of the t distribution, or None for the normal
     aliased_probes: Matrix
     separated_probes: Matrix
     directions: Matrix
+    labels: tuple[Level, ...] | None = None  # a classifier's classes. Of two, the second is the event
+    estimates: Matrix = Field(
+        default_factory=lambda: np.empty(0)
+    )  # as reported, with 0 for an aliased function and NaN for a separated one
+    has_errors: bool = False
+    is_wide: bool = False
+    strength: float | None = None  # of a ridge or lasso
+    smoothing: Matrix | None = None  # the multiple of each reported weight's square that smooth terms add
+    dispersion: float | None = None
+    noise: float | None = None  # the φ that gives a new observation its distribution
+    robust_root: Matrix | None = None  # a sandwich covariance is this times its transpose
+    df: float | None = None  # of the t distribution, or None for the normal
 
     @cached_property
     def family(self) -> Family:

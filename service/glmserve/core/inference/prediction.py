@@ -1,16 +1,16 @@
 """A fit applied to rows: the linear predictor, its standard error, and the rows that have no ordinary answer."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from scipy import special
 
 from glmserve.core.arrays import Bools, Floats
+from glmserve.core.bases.factors import UNSEEN
 from glmserve.core.design.block import Block
 from glmserve.core.design.design import Design
 from glmserve.core.design.terms import Terms
-from glmserve.core.families.gaussian import Gaussian
 from glmserve.core.families.links import Mean
 from glmserve.core.inference.fit import Fit
 
@@ -24,6 +24,7 @@ class Prediction:
     eta: Floats
     not_estimable: Bools
     out_of_range: Bools
+    extra_variance: Floats | float = 0.0
 
     @classmethod
     def of(cls, fit: Fit, design: Design, offset: Floats | None, unusable: Bools | None = None) -> "Prediction":
@@ -49,6 +50,15 @@ class Prediction:
         eta[out_of_range] = np.nan
         return cls(fit, design, eta, not_estimable, out_of_range)
 
+    def with_new_groups(self, terms: Terms) -> "Prediction":
+        """A group that training did not see has a random effect of its own, whose variance adds to the error."""
+        variance = self.extra_variance
+        for term in terms.terms if self.fit.smoothing is not None else ():
+            if len(term.components) == 1 and terms.bases[index := term.components[0].basis].kind == "random_effect":
+                strength = self.fit.smoothing[terms.layout.functions[term.name].start]  # type: ignore[index]
+                variance = variance + (self.design.inputs[index][0] == UNSEEN) * self.fit.scale / strength
+        return self if variance is self.extra_variance else replace(self, extra_variance=variance)
+
     @cached_property
     def mean(self) -> Mean:
         return self.fit.family.link.to_mean(self.eta)
@@ -56,7 +66,7 @@ class Prediction:
     @cached_property
     def link_error(self) -> Floats:
         norms = self.design.squared_norms(self.fit.covariance_root, well_conditioned=self.fit.well_conditioned)
-        return np.where(np.isfinite(self.eta), np.sqrt(self.design.per_row(norms)), np.nan)
+        return np.where(np.isfinite(self.eta), np.sqrt(self.design.per_row(norms) + self.extra_variance), np.nan)
 
     @property
     def std_error(self) -> Floats:
@@ -77,41 +87,43 @@ class Prediction:
             result[name] = np.where(undefined, np.nan, raw.times(np.where(infinite, 0, weights)))
         return result
 
+    def _shifted(self, shift: Floats) -> Floats:
+        """η moved by `shift`, but not out of the range in which the mean is valid."""
+        family, moved = self.fit.family, self.eta + shift
+        if family.link.name == "inverse" and family.eta_range[0] == -np.inf:  # the mean has a pole at η = 0
+            return np.where(moved * self.eta < 0, 0.0 * self.eta, moved)
+        return moved.clip(*family.eta_range)
+
     def confidence_interval(self, level: float) -> tuple[Floats, Floats]:
-        """Made on the link scale, cut to the range in which the mean is valid, and mapped back."""
-        family, reach = self.fit.family, self.fit.critical_value(level) * self.link_error
-        low, high = family.eta_range
-        bounds = (low, high)
-        if family.link.name == "inverse" and low == -np.inf:  # the mean has a pole at η = 0
-            bounds = (np.where(self.eta > 0, 0.0, -np.inf), np.where(self.eta < 0, -0.0, np.inf))  # type: ignore[assignment]
-        a, b = (family.link.to_mean(end.clip(*bounds)).value for end in (self.eta - reach, self.eta + reach))
+        """Made on the link scale, and mapped back."""
+        reach = self.fit.critical_value(level) * self.link_error
+        a, b = (self.fit.family.link.to_mean(self._shifted(shift)).value for shift in (-reach, reach))
         return np.minimum(a, b), np.maximum(a, b)
 
     def prediction_interval(self, level: float, precision: Floats | None) -> tuple[Floats, Floats]:
-        """The family's own quantiles, taken as many normal deviates further out as the mean's error calls for."""
-        fit, family = self.fit, self.fit.family
-        precision = np.ones(len(self.eta)) if precision is None else precision
-        noise = np.nan if fit.noise is None else fit.noise
-        variance, error = noise * family.variance(self.mean) / precision, self.std_error
-        if isinstance(family, Gaussian):
-            reach = fit.critical_value(level) * np.sqrt(variance + error**2)
-            return self.mean.value - reach, self.mean.value + reach
-        deviates = fit.critical_value(level) * np.sqrt(1 + error**2 / variance)
-        tail = special.ndtr(-np.minimum(deviates, 8))
+        """Each end moves the mean by a standard errors and then takes the quantile b normal deviates out.
 
-        def of_block(block: Block) -> tuple[Floats, Floats]:
-            mean = family.link.to_mean(self.eta[block.rows])
-            return family.distribution(mean, precision[block.rows], noise).interval(tail[block.rows])
+        With a² + b² = t², shared in proportion to the two variances, this is exact for least squares.
+        """
+        fit, family, mean = self.fit, self.fit.family, self.mean.value
+        precision = np.ones(len(mean)) if precision is None else np.where(precision > 0, precision, np.nan)
+        noise, t = np.nan if fit.noise is None else fit.noise, fit.critical_value(level)
+        spread = np.sqrt(noise * family.variance(self.mean) / precision)
+        ends = []
+        for side, (sign, bound) in enumerate(zip((-1, 1), self.confidence_interval(level), strict=True)):
+            angle = np.arctan2(np.abs(bound - mean), t * spread)
+            eta = self._shifted(sign * np.sign(self.mean.slope) * t * np.sin(angle) * self.link_error)
+            end = self._quantiles(eta, special.ndtr(-t * np.cos(angle)), precision, noise, side)
+            if not family.is_discrete:  # a very skewed law can put even a high quantile below its mean
+                end = np.maximum(end, bound) if side else np.minimum(end, bound)
+            ends.append(np.where(np.isinf(self.eta) | (spread == 0), mean, end))
+        return ends[0], ends[1]
 
-        lower, upper = np.hstack([np.empty((2, 0)), *self.design.map(of_block)])
-        if fit.labels is None:
-            # Where the mean's error dwarfs the noise, no quantile is far enough out, and the errors are added instead.
-            lowest, highest = self.confidence_interval(level)
-            near, far = (
-                np.hypot(end - self.mean.value, fit.critical_value(level) * np.sqrt(variance))
-                for end in (lowest, highest)
-            )
-            wide = [np.clip(end, *family.means) for end in (self.mean.value - near, self.mean.value + far)]
-            lower, upper = np.where(deviates > 5, wide, [lower, upper])
-        certain = np.isinf(self.eta) | (variance == 0)
-        return np.where(certain, self.mean.value, lower), np.where(certain, self.mean.value, upper)
+    def _quantiles(self, eta: Floats, tail: Floats, precision: Floats, noise: float, side: int) -> Floats:
+        family = self.fit.family
+
+        def of_block(block: Block) -> Floats:
+            distribution = family.distribution(family.link.to_mean(eta[block.rows]), precision[block.rows], noise)
+            return distribution.quantile(tail[block.rows], upper=bool(side))
+
+        return np.where(np.isnan(precision), np.nan, self.design.per_row(of_block))

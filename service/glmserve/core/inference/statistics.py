@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple, SupportsFloat
 
 import numpy as np
+from scipy.special import xlogy
 from typing_extensions import TypedDict
 
 from glmserve.core.arrays import EPSILON, Floats, total
@@ -13,7 +14,9 @@ from glmserve.core.design.term import Term
 from glmserve.core.errors import RefusalError
 from glmserve.core.families.base import Family
 from glmserve.core.families.gaussian import is_least_squares
+from glmserve.core.families.multinomial import Multinomial, class_totals
 from glmserve.core.families.response import Response
+from glmserve.core.inference.method import Method, Target
 from glmserve.core.solvers.glm import CompleteSeparationError, fit_glm
 from glmserve.core.solvers.objective import Objective
 from glmserve.core.solvers.solution import Solution
@@ -60,22 +63,21 @@ def null_model(response: Response, family: Family, intercept: bool) -> NullModel
     if is_least_squares(family):
         gaps = response.y if response.offset is None else response.y - response.offset
         return _centred(gaps, response) if intercept else NullModel(0.0, total(gaps * gaps, response.weight))
-    start = np.array([level_start(objective) if intercept else 0.0])
-    point = objective.at(start)
-    if not intercept or point.score[0] ** 2 <= 1e-22 * point.loss * objective.response.total_weight * _information(
-        objective
-    ):
+    start = level_start(objective, np.ones(1) if intercept else None)
+    point, curvature = objective.at(start), response.total_weight * objective.typical_information
+    if not intercept or point.score[0] ** 2 <= 1e-22 * point.loss * curvature:
         return NullModel(start[0], point.loss)
     try:
-        solution = fit_glm(objective.design, np.ones(1), response, family, start=Start(start))
+        _, solution = fit_glm(objective, np.ones(1), start=Start(start))
     except (RefusalError, CompleteSeparationError):
         return NullModel(np.nan, np.nan)
     return NullModel(solution.weights[0], solution.deviance)
 
 
-def _information(objective: Objective) -> float:
-    mean = objective.family.link.safely(np.array([objective.typical_eta]))
-    return float(objective.family.working(mean, mean.value).information[0])
+def null_shares(target: Target, intercept: bool) -> Floats:
+    """A multinomial null model's probabilities."""
+    totals = class_totals(target.response, len(target.labels or ()))
+    return totals / totals.sum() if intercept else np.full(len(totals), 1 / len(totals))
 
 
 def _centred(values: Floats, response: Response) -> NullModel:
@@ -94,19 +96,25 @@ def is_exact(solution: Solution, response: Response, baseline: float) -> bool:
     )
 
 
-def statistics(
-    solution: Solution, response: Response, *, intercept: bool, known_dispersion: float | None, estimated_shape: bool
-) -> Statistics:
-    family, n_rows, rank = solution.family, response.n_rows, solution.rank
-    baseline = null_model(response, family, intercept).deviance
-    exact = is_exact(solution, response, baseline) or (n_rows <= rank and family.estimates_dispersion)
+def statistics(solution: Solution, target: Target, method: Method, intercept: bool) -> Statistics:
+    family, response, edf, known_dispersion = solution.family, target.response, solution.edf, method.dispersion
+    n_rows, df = response.n_rows, response.n_rows - edf
+    if isinstance(family, Multinomial):
+        shares = null_shares(target, intercept)
+        baseline, exact = -2 * float(xlogy(class_totals(response, len(shares)), shares).sum()), False
+        df = n_rows * (len(shares) - 1) - edf
+    else:
+        baseline = null_model(response, family, intercept).deviance
+        exact = is_exact(solution, response, baseline) or (
+            df <= 0 and family.estimates_dispersion and not method.is_wide
+        )
     deviance, pearson = (0.0, 0.0) if exact else (solution.deviance, solution.pearson)
     estimates_dispersion = family.estimates_dispersion and known_dispersion is None
     dispersion = known_dispersion or 1.0
     if estimates_dispersion:
-        dispersion = pearson / (n_rows - rank) if n_rows > rank else np.nan
+        dispersion = pearson / df if df > 1e-6 else np.nan
     likelihood = family.log_likelihood(response, deviance, known_dispersion) if family.has_likelihood else np.nan
-    n_parameters = rank + estimates_dispersion + estimated_shape
+    n_parameters = edf + estimates_dispersion + method.estimates_shape
     explained, r_squared = 1 - np.divide(deviance, baseline if np.isfinite(baseline) else np.nan), np.nan
     if is_least_squares(family):
         gaps = response.y if response.offset is None else response.y - response.offset
@@ -114,9 +122,9 @@ def statistics(
     return Statistics(
         n_rows=round(n_rows),
         n_dropped=0,
-        rank=rank,
-        edf=float(rank),
-        df_residual=float(n_rows - rank),
+        rank=solution.rank,
+        edf=float(edf),
+        df_residual=float(df),
         deviance=finite(deviance),
         null_deviance=finite(baseline),
         dispersion=finite(dispersion),

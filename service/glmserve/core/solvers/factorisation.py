@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack, qr
+from scipy.linalg import lapack
 
 from glmserve.core.arrays import Floats, Ints
 from glmserve.core.design.block import Block
@@ -32,6 +32,11 @@ class Factor(NamedTuple):
         return result
 
     @property
+    def log_determinant(self) -> float:
+        """Of XᵀWX over the functions kept, in which the root is triangular."""
+        return -2 * float(np.log(np.abs(self.root[self.inflation > 0].diagonal())).sum())
+
+    @property
     def worst_inflation(self) -> float:
         return float(self.inflation.max())
 
@@ -56,12 +61,15 @@ def cholesky(gram: Floats, columns: Ints) -> Factor | None:
     return None if failed else Factor.of(upper, norms, columns, len(gram))
 
 
+def _upper(rows: Floats) -> Floats:
+    return np.asarray(np.linalg.qr(rows, mode="r"))
+
+
 def triangle(design: Design, weights: RowWeights, columns: Ints) -> Floats:
     """R from the QR factorisation of √W·X, one piece at a time. It has no more rows than X does."""
 
     def merge(above: Floats, below: Floats) -> Floats:
-        (upper,) = qr(np.vstack([above, below]), mode="r", overwrite_a=True, check_finite=False)
-        return np.array(upper[: len(columns)])
+        return _upper(np.vstack([above, below]))
 
     def of_block(block: Block) -> Floats:
         weight, upper = weights(block), np.empty((0, len(columns)))
@@ -77,7 +85,10 @@ def triangle(design: Design, weights: RowWeights, columns: Ints) -> Floats:
     return upper
 
 
-def householder(design: Design, weights: RowWeights, columns: Ints) -> Factor | None:
+def householder(design: Design, weights: RowWeights, columns: Ints, below: Floats | None = None) -> Factor | None:
+    """`below` holds further rows, such as the root of a penalty."""
     upper = triangle(design, weights, columns)
+    if below is not None:
+        upper = _upper(np.vstack([upper, below[:, columns]]))
     norms = np.linalg.norm(upper, axis=0)
     return Factor.of(upper / norms, norms, columns, design.layout.n_functions) if len(upper) == len(columns) else None

@@ -43,8 +43,9 @@ def least_squares(
         lambda block: [block.half_gram(row_weights(block)), *residual_sums(block, None)], last=True
     )
     factoriser = Factoriser(design, responses[0].present)
-    factor = factoriser(design.whole_gram(half), row_weights) if np.isfinite(half.sum() + squares.sum()) else None
-    factor = factor and factoriser.sharpened(factor, row_weights)
+    gram = design.whole_gram(half)
+    factor = factoriser(gram, row_weights) if np.isfinite(half.sum() + squares.sum()) else None
+    factor = factor and factoriser.sharpened(factor, gram, row_weights)
     if factor is None:
         raise RefusalError(
             "invalid_data", "The sums of squares overflow. Rescale the target, the inputs or the weights."

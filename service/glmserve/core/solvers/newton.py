@@ -21,6 +21,9 @@ _SOONER, _STILL = 1e4, 1e-5
 # With so few values a Hessian costs no more than the Python around it.
 _SMALL_DESIGN = 50_000
 
+# Recent steps, the changes that they made in the gradient, and the products of the two.
+History = deque[tuple[Floats, Floats, float]]
+
 
 class Outcome(NamedTuple):
     """Once `converged`, `factor` is that of the expected information at `point`."""
@@ -47,11 +50,12 @@ def minimise(
     Without `covariance` the last Hessian is not brought up to date.
     """
     design, exact = objective.design, objective.step_curvature
-    small = design.n_rows * design.layout.values_per_row + design.layout.n_functions**3 // 100 < _SMALL_DESIGN
+    small = design.n_rows * design.layout.values_per_row * objective.n_outputs + len(start) ** 3 // 100 < _SMALL_DESIGN
     unit = 1.0 if objective.family.link.is_unit_free else abs(objective.typical_eta)
-    history: deque[tuple[Floats, Floats]] = deque(maxlen=8 if objective.is_concave else 3)
+    history: History = deque(maxlen=8 if objective.is_concave else 3)
     point, previous = objective.at(start, exact if factor is None else None), np.inf
     for iteration in range(1, max_iterations + 1):
+        objective.controls.record(point.loss, point.score, objective.response.total_weight)
         fresh = point.gram is not None
         if point.gram is not None:
             row_weights = partial(objective.information, point=point)
@@ -60,67 +64,72 @@ def minimise(
                 history.clear()
         if factor is None or point.loss == np.inf:
             break
-        step = _quasi_newton(factor, history, point.score)
+        step = quasi_newton(factor.solve, history, point.score)
         decrement = float(step @ point.score)
         rate, previous = decrement / previous, max(decrement, 1e-300)
-        goal = tolerance * point.loss + 1e-30 * objective.magnitude
+        goal = tolerance * abs(point.loss) + 1e-30 * objective.magnitude
         if covariance and not small:
             still = decrement * (_STILL * unit / np.abs(step).max(initial=1e-300)) ** 2
             goal = max(goal, min(goal * _SOONER, still))
         # Rounding can hold the decrement above the goal. It then stops falling.
         done = decrement <= goal or (
-            fresh and rate > 0.9 and decrement <= 1e-12 * point.loss + 1e-22 * objective.magnitude
+            fresh and rate > 0.9 and decrement <= 1e-12 * abs(point.loss) + 1e-22 * objective.magnitude
         )
         if fresh and (done or (iteration > 4 and rate > 0.05)) and np.abs(step).max() > 1e-4 and diverges(step):
             break
         if done and (not covariance or point.curvature == "expected"):
             if objective.room(point.weights, step) > 2:
                 point = point._replace(weights=point.weights + step)
-            factor = factoriser.sharpened(factor, row_weights) if covariance else factor
+            factor = (
+                factoriser.sharpened(factor, point.gram, row_weights)
+                if covariance and point.gram is not None
+                else factor
+            )
             return Outcome(point, factor, iteration, factor is not None)
 
         steps_left = np.log(goal / previous) / np.log(np.clip(rate, 1e-300, 0.999))
-        wanted = exact if small or objective.is_bounded or rate > 0.5 or steps_left > design.gram_cost + 4 else None
+        is_slow = rate > 0.5 or steps_left > design.gram_cost * (objective.n_outputs + 1) / 2 + 4
+        wanted = exact if small or objective.is_bounded or is_slow else None
         expected_rate = rate * rate if fresh and objective.is_concave else rate
         if covariance and (done or (iteration > 1 and decrement * min(expected_rate, 1) <= goal)):
             wanted = "expected"
-        following, length = _line_search(objective, point, step, decrement, wanted)
+        following, length = line_search(objective, point, step, decrement, wanted)
         if following is None:
-            if fresh and not history:
+            if fresh and not history and not done:
                 break
-            following = objective.at(point.weights, exact)
+            following = objective.at(point.weights, wanted if done else exact)
             history.clear()
         elif length < 1 and following.gram is None:
-            following = objective.at(following.weights, exact)
+            following = objective.at(following.weights, wanted if done else exact)
         moved, change = following.weights - point.weights, point.score - following.score
         if moved @ change > 0 and not done:
-            history.append((moved, change))
+            history.append((moved, change, float(moved @ change)))
         point = following
     return Outcome(point, factor, iteration, False)
 
 
-def _quasi_newton(factor: Factor, history: deque[tuple[Floats, Floats]], score: Floats) -> Floats:
-    """The two-loop recursion of L-BFGS, with the factorised Hessian in the middle."""
+def quasi_newton(solve: Callable[[Floats], Floats], history: History, score: Floats) -> Floats:
+    """The two-loop recursion of L-BFGS, with `solve` for the Hessian in the middle."""
     shares = []
-    for moved, change in reversed(history):
-        shares.append(moved @ score / (moved @ change))
+    for moved, change, both in reversed(history):
+        shares.append(moved @ score / both)
         score = score - shares[-1] * change
-    step = factor.solve(score)
-    for (moved, change), share in zip(history, reversed(shares), strict=True):
-        step += (share - change @ step / (moved @ change)) * moved
+    step = solve(score)
+    for (moved, change, both), share in zip(history, reversed(shares), strict=True):
+        step += (share - change @ step / both) * moved
     return step
 
 
-def _line_search(
+def line_search(
     objective: Objective, point: Point, step: Floats, decrement: float, curvature: Curvature | None
 ) -> tuple[Point | None, float]:
-    rounding = 1e-10 * point.loss + 1e-13 * objective.magnitude
+    rounding = 1e-10 * abs(point.loss) + 1e-13 * objective.magnitude
     length = min(1.0, 0.9 * objective.room(point.weights, step))
     for attempt in range(60):
         trial = objective.at(point.weights + length * step, None if attempt else curvature)
         gain, slope = point.loss - trial.loss, float(step @ trial.score)
         # Near the optimum the gain drowns in rounding, and only the slope can still be trusted.
-        if gain > 0.1 * length * decrement or (gain > -rounding and slope > -0.9 * decrement):
+        if gain > 0.1 * length * decrement or (gain > -rounding and slope >= -0.9 * decrement):
             return trial, length
         parabola = length * decrement / max(2 * length * decrement - gain, 1e-300)
         length *= float(np.clip(parabola, 0.1, 0.5)) if trial.loss < np.inf or attempt > 8 else 0.5

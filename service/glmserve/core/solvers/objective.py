@@ -1,23 +1,31 @@
 """One pass over the rows: the deviance at some weights, its gradient and, on request, its Hessian."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from glmserve.core.arrays import Floats
+from glmserve.core.arrays import Floats, total
+from glmserve.core.arrays import mean as average
 from glmserve.core.design.block import Block
 from glmserve.core.design.design import Design
-from glmserve.core.families.base import Family
-from glmserve.core.families.links import Mean
+from glmserve.core.families.base import TINY, Family
 from glmserve.core.families.response import Response
+from glmserve.core.solvers.controls import Controls
+from glmserve.core.solvers.penalty import Penalty
+from glmserve.core.solvers.rank import Factoriser, NullSpace
+from glmserve.core.solvers.separation import find_separation
+from glmserve.core.solvers.solution import Separation
 
 Curvature = Literal["observed", "expected"]
 
 
 class Point(NamedTuple):
-    """`score` is -½ the gradient of `loss`, which is the deviance plus any penalty. Outside the domain that is ∞."""
+    """`score` is -½ the gradient of `loss`, which is the deviance plus any penalty. Outside the domain that is ∞.
+
+    `gram` is without the penalty.
+    """
 
     weights: Floats
     loss: float
@@ -26,13 +34,7 @@ class Point(NamedTuple):
     curvature: Curvature | None = None
     gram: Floats | None = None
     pearson: float = np.nan
-
-
-class Ridge(NamedTuple):
-    """A penalty of strength·‖w - center‖²."""
-
-    strength: float
-    center: Floats
+    held_out: float = 0.0
 
 
 class _Rows(NamedTuple):
@@ -40,6 +42,7 @@ class _Rows(NamedTuple):
     score: Floats
     information: Floats | None
     pearson: float
+    held_out: float = 0.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,8 +50,11 @@ class Objective:
     design: Design
     response: Response
     family: Family
-    ridge: Ridge | None = None
-    barrier: bool = False  # only the observed information sees how steep a barrier is
+    penalty: Penalty | None = None
+    controls: Controls = field(default_factory=Controls)
+    held_out: Floats | None = None  # weights of rows that are not fitted, but whose deviance is wanted
+    n_outputs: int = 1  # linear predictors for each row
+    barrier: float = 0.0  # the strength of a log barrier at the edge of a bounded link's range
 
     @cached_property
     def is_canonical(self) -> bool:
@@ -88,25 +94,80 @@ class Objective:
         mean = self.family.link.safely(np.array([self.typical_eta]))
         return self.response.total_weight * float((mean.value**2 / self.family.variance(mean))[0])
 
+    @property
+    def typical_information(self) -> float:
+        mean = self.family.link.safely(np.array([self.typical_eta]))
+        return float(self.family.working(mean, mean.value).information[0])
+
+    def level_weights(self, constant: Floats) -> Floats:
+        """Weights that give every row one η, beside its offset: the best one, where that has a closed form."""
+        family, response = self.family, self.response
+        if response.offset is None:
+            return constant * self.typical_eta
+        if family.link.name == "log" and family.means[1] > 1:
+            # Exact for a variance that is a power of the mean.
+            shift = self.typical_eta - float(response.offset.max())
+            exposure = family.link.safely(response.offset + shift)
+            ratio = exposure.value / np.maximum(family.variance(exposure), TINY)
+            scale = np.divide(
+                total(response.y * ratio, response.weight), total(exposure.value * ratio, response.weight)
+            )
+            if 0 < scale < np.inf:
+                return np.asarray(constant * (np.log(scale) + shift))
+        low, high = self.eta_range
+        lowest, highest = low - response.offset.min(), high - response.offset.max()
+        level = self.typical_eta - average(response.offset, response.weight)
+        margin = min(abs(self.typical_eta), highest - lowest) / 2
+        return constant * (level if lowest < level < highest else np.clip(level, lowest + margin, highest - margin))
+
+    def factoriser(self, null: NullSpace | None = None) -> Factoriser:
+        return Factoriser(self.design, self.response.present, null, self.penalty)
+
     def at(self, weights: Floats, curvature: Curvature | None = None) -> Point:
+        point = self.unpenalised(weights, curvature)
+        if not np.isfinite(point.deviance + point.score.sum()):
+            return Point(weights, np.inf, np.inf, point.score)
+        if self.penalty is None:
+            return point
+        value, pull = self.penalty.value_and_pull(weights)
+        return point._replace(loss=point.deviance + value, score=point.score - pull)
+
+    def unpenalised(self, weights: Floats, curvature: Curvature | None) -> Point:
         stored = self.design.layout.to_stored(weights)
 
         def of_block(block: Block) -> list[Any]:
             rows = self._rows(block, stored, curvature)
             half = 0.0 if rows.information is None else block.half_gram(rows.information)
-            return [rows.deviance, block.sums(rows.score), half, rows.pearson]
+            return [rows.deviance, block.sums(rows.score), half, rows.pearson, rows.held_out]
 
-        deviance, sums, half, pearson = self.design.sum(of_block)
-        score = self.design.layout.to_functions(sums)
-        if not np.isfinite(deviance + score.sum()):
-            return Point(weights, np.inf, np.inf, score)
-        loss, gram = deviance, self.design.whole_gram(half) if curvature else None
-        if self.ridge is not None:
-            strength, away = self.ridge.strength, weights - self.ridge.center
-            loss, score = deviance + strength * away @ away, score - strength * away
-            if gram is not None:
-                gram[np.diag_indices(len(gram))] += strength
-        return Point(weights, loss, deviance, score, curvature, gram, pearson)
+        deviance, sums, half, pearson, held_out = self.design.sum(of_block)
+        gram = self.design.whole_gram(half) if curvature and deviance < np.inf else None
+        return Point(
+            weights, deviance, deviance, self.design.layout.to_functions(sums), curvature, gram, pearson, held_out
+        )
+
+    def diagonal(self, weights: Floats) -> Floats:
+        """Of the expected information."""
+        stored = self.design.layout.to_stored(weights)
+
+        def of_block(block: Block) -> list[Floats]:
+            information = self._rows(block, stored, "expected").information
+            return [block.squares(np.zeros(block.n_rows) if information is None else information)]
+
+        return self.design.layout.squares_to_functions(self.design.sum(of_block)[0])
+
+    def pearson(self, weights: Floats) -> float:
+        stored = self.design.layout.to_stored(weights)
+        return float(self.design.sum(lambda block: [self._rows(block, stored, "expected").pearson])[0])
+
+    def find_separation(self, step: Floats) -> Separation | None:
+        free = np.arange(len(step)) if self.penalty is None else self.penalty.free
+        return find_separation(self.design, self.response, self.family.link, step, free)
+
+    def without(self, separation: Separation) -> "Objective | None":
+        """The problem that is left once the separated rows are at their limits. None if nothing is."""
+        response = self.response.repeated(~separation.rows)
+        return replace(self, response=response) if response.n_rows else None
 
     def room(self, weights: Floats, step: Floats) -> float:
         """The multiple of `step` at which some row's mean would leave its range."""
@@ -128,13 +189,13 @@ class Objective:
 
     def eta(self, block: Block, stored: Floats) -> Floats:
         eta = block.times(stored, self.response.offset)
-        if self.response.present is not None:
+        if self.response.present is not None and self.held_out is None:
             eta = np.where(self.response.present[block.rows], eta, self.typical_eta)
         return eta
 
-    def means(self, weights: Floats) -> Mean:
+    def etas(self, weights: Floats) -> Floats:
         stored = self.design.layout.to_stored(weights)
-        return self.family.link.safely(self.design.per_row(lambda block: self.eta(block, stored)))
+        return self.design.per_row(lambda block: self.eta(block, stored))
 
     def _rows(self, block: Block, stored: Floats, curvature: Curvature | None) -> _Rows:
         family, eta, y = self.family, self.eta(block, stored), self.response.y[block.rows]
@@ -145,12 +206,21 @@ class Objective:
         mean = family.link.safely(eta)
         residual = family.residual(y, mean)
         deviance, working = family.unit_deviance(y, mean, residual), family.working(mean, residual)
-        score, information, pearson = working.score if weight is None else working.score * weight, None, np.nan
-        if curvature == "expected":
-            information = working.information
-            pearson = float(score @ (residual / mean.slope))
-        elif curvature == "observed":
+        information = working.information if curvature == "expected" else None
+        if curvature == "observed":
             information = family.observed_information(eta, mean, working)
+        for end in filter(np.isfinite, self.eta_range) if self.barrier else ():
+            # -log of the distance d to the edge, levelling off beyond a typical η: log(1 + |typical/d|).
+            strength, near = self.barrier * self.magnitude / self.response.total_weight, 1 / (eta - end)
+            far = near / (1 + np.abs(self.typical_eta * near))
+            deviance = deviance + 2 * strength * np.log(near / far)
+            working = working._replace(score=working.score + strength * (near - far))
+            information = None if information is None else information + strength * (near * near - far * far)
+        score = working.score if weight is None else working.score * weight
+        pearson = float(score @ (residual / mean.slope)) if curvature == "expected" else np.nan
         if weight is None:
             return _Rows(float(deviance.sum()), score, information, pearson)
-        return _Rows(float(deviance @ weight), score, None if information is None else information * weight, pearson)
+        held_out = 0.0 if self.held_out is None else float(deviance @ self.held_out[block.rows])
+        return _Rows(
+            float(deviance @ weight), score, None if information is None else information * weight, pearson, held_out
+        )

@@ -5,9 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import lapack, solve_triangular
 
-from glmserve.core.arrays import EPSILON, Bools, Floats, Ints
+from glmserve.core.arrays import EPSILON, Bools, Floats, Ints, kron
 from glmserve.core.design.design import Design
 from glmserve.core.solvers.factorisation import Factor, RowWeights, cholesky, householder, triangle, unit_diagonal
+from glmserve.core.solvers.penalty import Penalty
 
 # A function is aliased when the earlier ones leave less than this share of its norm.
 ALIASED = 1e-10
@@ -27,6 +28,11 @@ class NullSpace(NamedTuple):
     def empty(cls, n_functions: int) -> "NullSpace":
         return cls(np.empty(0, np.intp), np.empty((n_functions, 0)), np.ones(n_functions))
 
+    def repeated(self, times: int) -> "NullSpace":
+        """The same relations in each of several sets of weights."""
+        aliased = (np.arange(times)[:, None] * len(self.sizes) + self.aliased).ravel()
+        return NullSpace(aliased, kron([np.eye(times), self.vectors]), np.tile(self.sizes, times))
+
     def tolerances(self, magnitudes: Floats) -> Floats:
         """For each vector, the largest x·vector that is still 0 up to rounding."""
         result: Floats = (1e-7 * self.sizes + 100 * EPSILON * magnitudes * (self.sizes > 0)) @ np.abs(self.vectors)
@@ -42,6 +48,8 @@ def _trusted(factor: Factor | None, design: Design, most_inflation: float) -> bo
 
 def null_space(design: Design, present: Bools | None, columns: Ints) -> NullSpace:
     """The relations among the chosen functions in the rows present, taken in order."""
+    if not len(columns):
+        return NullSpace.empty(design.layout.n_functions)
     weight = None if present is None else present.astype(np.float64)
     n_rows = design.n_rows if weight is None else weight.sum()
     gram = design.gram(weight)
@@ -51,12 +59,25 @@ def null_space(design: Design, present: Bools | None, columns: Ints) -> NullSpac
     if found is None:
         upper = triangle(design, lambda block: None if weight is None else weight[block.rows], live)
         found = _in_order(upper, 4 * EPSILON * design.layout.magnitudes[live] * np.sqrt(n_rows))
-    is_kept, combinations = found
+    return _as_null_space(*found, columns, sizes, design.layout.magnitudes)
+
+
+def null_space_of_gram(gram: Floats, n_rows: int, columns: Ints) -> NullSpace:
+    """The same from a Gram matrix alone, which can tell a relation from a near one only to about six digits."""
+    sizes = np.sqrt(np.maximum(gram.diagonal(), 0) / n_rows)
+    scaled, norms = unit_diagonal(gram, columns[sizes[columns] > 0])
+    values, vectors = np.linalg.eigh(scaled)
+    upper = (vectors * np.sqrt(values * (values > 1e-12))).T * norms
+    return _as_null_space(*_in_order(upper, 1e-7 * norms), columns, sizes, np.zeros(len(gram)))
+
+
+def _as_null_space(is_kept: Bools, combinations: Floats, columns: Ints, sizes: Floats, magnitudes: Floats) -> NullSpace:
+    live = columns[sizes[columns] > 0]
     aliased = np.setdiff1d(columns, live[is_kept])
-    vectors = np.zeros((len(gram), len(aliased)))
+    vectors = np.zeros((len(sizes), len(aliased)))
     vectors[np.ix_(live[is_kept], np.searchsorted(aliased, live[~is_kept]))] = -combinations
     # Drop the parts of a relation that are rounding, so that it names only the functions involved.
-    rounding = 1e-9 + 100 * EPSILON * design.layout.magnitudes[aliased]
+    rounding = 1e-9 + 100 * EPSILON * magnitudes[aliased]
     vectors[np.abs(vectors) * sizes[:, None] < rounding * sizes[aliased]] = 0
     vectors[aliased, np.arange(len(aliased))] = 1
     return NullSpace(aliased, vectors, sizes)
@@ -114,9 +135,11 @@ def _in_order(upper: Floats, rounding: Floats) -> tuple[Bools, Floats]:
 class Factoriser:
     """Factorises one fit's Hessians. It looks for aliased functions only once a factorisation gives cause."""
 
-    def __init__(self, design: Design, present: Bools | None, null: NullSpace | None = None) -> None:
-        self.design, self.present, self._null = design, present, null
-        self.kept: Ints = np.arange(design.layout.n_functions)
+    def __init__(
+        self, design: Design, present: Bools | None, null: NullSpace | None = None, penalty: Penalty | None = None
+    ) -> None:
+        self.design, self.present, self._null, self.penalty = design, present, null, penalty
+        self.kept: Ints = np.arange(len(self.null.sizes))
         if null is not None:
             self.kept = np.setdiff1d(self.kept, null.aliased)
 
@@ -126,18 +149,22 @@ class Factoriser:
 
     def __call__(self, gram: Floats, weights: RowWeights) -> Factor | None:
         """A factor that is good enough for a step. None if the weights make the Hessian singular."""
-        factor = cholesky(gram, self.kept)
+        hessian = gram if self.penalty is None else self.penalty.added_to(gram)
+        factor = cholesky(hessian, self.kept)
         if self._null is None and not _trusted(factor, self.design, _CHOLESKY_UP_TO):
-            self._null = null_space(self.design, self.present, self.kept)
+            self._null = null_space(self.design, self.present, self.kept if self.penalty is None else self.penalty.free)
             self.kept = np.setdiff1d(self.kept, self._null.aliased)
-            factor = cholesky(gram, self.kept)
+            factor = cholesky(hessian, self.kept)
         if factor is not None and factor.worst_inflation <= _STEP_CHOLESKY_UP_TO:
             return factor
-        return householder(self.design, weights, self.kept)
+        return self.by_qr(gram, weights)
 
-    def sharpened(self, factor: Factor, weights: RowWeights) -> Factor | None:
+    def sharpened(self, factor: Factor, gram: Floats, weights: RowWeights) -> Factor | None:
         """The same factor, good enough for the covariance."""
         accurate_up_to = _CHEAP_CHOLESKY_UP_TO if _is_cheap(self.design) else _CHOLESKY_UP_TO
-        if accurate_up_to < factor.worst_inflation <= _STEP_CHOLESKY_UP_TO:
-            return householder(self.design, weights, self.kept)
-        return factor
+        return self.by_qr(gram, weights) if accurate_up_to < factor.worst_inflation <= _STEP_CHOLESKY_UP_TO else factor
+
+    def by_qr(self, gram: Floats, weights: RowWeights) -> Factor | None:
+        return householder(
+            self.design, weights, self.kept, None if self.penalty is None else self.penalty.root.toarray()
+        )

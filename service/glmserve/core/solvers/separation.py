@@ -6,16 +6,18 @@ moves some rows' means towards their targets, which lie at the end of the range,
 
 import numpy as np
 
-from glmserve.core.arrays import Floats
-from glmserve.core.solvers.objective import Objective
+from glmserve.core.arrays import Floats, Ints
+from glmserve.core.design.design import Design
+from glmserve.core.families.links import Link
+from glmserve.core.families.response import Response
 from glmserve.core.solvers.rank import null_space
 from glmserve.core.solvers.solution import Separation
 
 
-def find_separation(objective: Objective, step: Floats) -> Separation | None:
-    """Look for such a direction near a Newton step."""
-    design, y, present = objective.design, objective.response.y, objective.response.present
-    falling, rising = objective.family.link.limits
+def find_separation(design: Design, response: Response, link: Link, step: Floats, free: Ints) -> Separation | None:
+    """Look for such a direction near a Newton step, among the `free` weights."""
+    y, present = response.y, response.present
+    falling, rising = link.limits
     if not (np.isfinite(falling) or np.isfinite(rising)):
         return None
     pull = (y == rising).astype(np.int8) - (y == falling)
@@ -28,7 +30,7 @@ def find_separation(objective: Objective, step: Floats) -> Separation | None:
     against = float((np.abs(move) * (outward <= 0)).max())
     rows = outward > max(30 * against, 1e-6 * outward.max())
     while rows.any():
-        null = null_space(design, ~rows if present is None else present & ~rows, np.arange(len(step)))
+        null = null_space(design, ~rows if present is None else present & ~rows, free)
         if not len(null.aliased):
             return None
         direction = null.vectors @ np.linalg.lstsq(null.vectors, step)[0]

@@ -1,10 +1,15 @@
 """What every solver returns."""
 
 from dataclasses import dataclass
+from typing import NotRequired
+
+from typing_extensions import TypedDict
 
 from glmserve.core.arrays import Bools, Floats
 from glmserve.core.families.base import Family
+from glmserve.core.solvers.controls import Step
 from glmserve.core.solvers.factorisation import Factor
+from glmserve.core.solvers.penalty import Penalty
 from glmserve.core.solvers.rank import NullSpace
 
 
@@ -20,6 +25,29 @@ class Separation:
     null: NullSpace
 
 
+class PathPoint(TypedDict):
+    """One strength tried. `deviance` is the held-out mean for each unit of weight, with its standard error."""
+
+    strength: float
+    deviance: float | None
+    std_error: float | None
+    n_nonzero: int
+    estimates: NotRequired[list[float]]
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """What was chosen along the way. `edf` is each function's effective degrees of freedom, under a penalty."""
+
+    solver: str = "direct"
+    trace: list[Step] | None = None
+    strength: float | None = None
+    path: list[PathPoint] | None = None
+    smoothness: list[tuple[str, float]] | None = None
+    penalty: Penalty | None = None
+    edf: Floats | None = None
+
+
 @dataclass(frozen=True)
 class Solution:
     """Weights and factor are in conditioned coordinates. `on_boundary` says that a mean is at its range's end."""
@@ -33,7 +61,14 @@ class Solution:
     aliasing: NullSpace
     separation: Separation | None = None
     on_boundary: bool = False
+    information: Floats | None = None  # XᵀWX, with no penalty
+    zeros: Bools | None = None  # the reported weights that a lasso set to 0
+    tuning: Tuning = Tuning()
 
     @property
     def rank(self) -> int:
-        return len(self.weights) - len(self.aliasing.aliased)
+        return len(self.weights) - len(self.aliasing.aliased) - (0 if self.zeros is None else int(self.zeros.sum()))
+
+    @property
+    def edf(self) -> float:
+        return self.rank if self.tuning.edf is None else float(self.tuning.edf.sum())

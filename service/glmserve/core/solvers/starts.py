@@ -4,14 +4,16 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 from scipy.optimize import linprog
 
-from glmserve.core.arrays import Floats, Ints, mean, total
-from glmserve.core.families.base import TINY
+from glmserve.core.arrays import Floats, Ints, mean
+from glmserve.core.families.multinomial import Multinomial
+from glmserve.core.solvers.controls import Controls
 from glmserve.core.solvers.factorisation import Factor, cholesky
 from glmserve.core.solvers.newton import minimise
-from glmserve.core.solvers.objective import Objective, Ridge
-from glmserve.core.solvers.rank import Factoriser
+from glmserve.core.solvers.objective import Objective
+from glmserve.core.solvers.penalty import Penalty
 
 _SAMPLE_SHARE, _LEAST_SAMPLE, _RUN = 16, 4096, 16
 
@@ -21,36 +23,22 @@ class Start(NamedTuple):
     factor: Factor | None = None
 
 
-def level_start(objective: Objective) -> float:
-    """A value for the intercept alone: the best one, where that has a closed form."""
-    family, response = objective.family, objective.response
-    if response.offset is None:
-        return objective.typical_eta
-    if family.link.name == "log" and family.means[1] > 1:
-        # Exact for a variance that is a power of the mean.
-        shift = float(response.offset.max())
-        exposure = family.link.safely(response.offset - shift + objective.typical_eta)
-        ratio = exposure.value / np.maximum(family.variance(exposure), TINY)
-        scale = total(response.y * ratio, response.weight) / total(exposure.value * ratio, response.weight)
-        if 0 < scale < np.inf:
-            return float(np.log(scale)) - shift + objective.typical_eta
-    low, high = objective.eta_range
-    lowest, highest = low - response.offset.min(), high - response.offset.max()
-    level = objective.typical_eta - mean(response.offset, response.weight)
-    margin = min(abs(objective.typical_eta), highest - lowest) / 2
-    return level if lowest < level < highest else float(np.clip(level, lowest + margin, highest - margin))
+def level_start(objective: Objective, constant: Floats | None) -> Floats:
+    """The null model's weights, or near them."""
+    n_weights = objective.n_outputs * objective.design.layout.n_functions
+    return np.zeros(n_weights) if constant is None else objective.level_weights(constant)
 
 
 def find_start(objective: Objective, constant: Floats | None) -> Start | None:
     design = objective.design
-    level = np.zeros(design.layout.n_functions) if constant is None else constant * level_start(objective)
+    level = level_start(objective, constant)
     n_sampled = max(design.n_rows // _SAMPLE_SHARE, _LEAST_SAMPLE, 30 * design.layout.n_functions)
     bounded = objective.is_bounded
     if design.n_rows >= 4 * n_sampled and (start := _from_sample(objective, constant, level, n_sampled)):
         if not bounded or objective.at(start.weights).loss < np.inf:
             return start
         candidates = [level + share * (start.weights - level) for share in (0.9, 0.5, 0)]
-    elif objective.is_canonical and constant is not None and not bounded:
+    elif isinstance(objective.family, Multinomial) or (objective.is_canonical and constant is not None and not bounded):
         return Start(level)
     else:
         candidates = [level, *_from_targets(objective)]
@@ -71,26 +59,29 @@ def spread_rows(n_rows: int, n_sampled: int) -> Ints:
 def _from_sample(objective: Objective, constant: Floats | None, level: Floats, n_sampled: int) -> Start | None:
     """A rough fit to some of the rows. A mild ridge holds the levels that they lack or separate near the mean."""
     rows = spread_rows(objective.design.n_rows, n_sampled)
-    sample = Objective(objective.design.take(rows), objective.response.take(rows), objective.family)
-    start = find_start(sample, constant) if sample.response.total_weight > 0 else None
+    response, share = objective.response.take(rows), len(rows) / objective.design.n_rows
+    sample = replace(
+        objective, design=objective.design.take(rows), response=response, penalty=None, controls=Controls()
+    )
+    start = find_start(sample, constant) if response.total_weight > 0 else None
     if start is None:
         return None
-    typical = objective.family.link.safely(np.array([objective.typical_eta]))
-    per_row = sample.response.total_weight / len(rows) / objective.family.variance(typical)[0]
-    if objective.family.link.is_unit_free:
-        dispersion = per_row * mean((sample.response.y - objective.typical_mean) ** 2, sample.response.weight)
-        strength = 0.5 * min(dispersion, 100 * per_row * typical.slope[0] ** 2)
-    else:
-        strength = per_row * typical.slope[0] ** 2
-    sample = replace(sample, ridge=Ridge(float(strength), level))
-    factoriser = Factoriser(sample.design, sample.response.present)
+    strength = response.total_weight / len(rows) * objective.typical_information
+    if objective.family.link.is_unit_free and objective.n_outputs == 1:
+        typical = objective.family.link.safely(np.array([objective.typical_eta]))
+        spread = mean((response.y - objective.typical_mean) ** 2, response.weight) / typical.slope[0] ** 2
+        strength *= 0.5 * min(spread, 100)
+    roots = [sparse.eye_array(len(level)) * np.sqrt(strength)]
+    roots += [] if objective.penalty is None else [objective.penalty.root * np.sqrt(share)]
+    penalty = Penalty(sparse.csr_array(sparse.vstack(roots)), level)
+    sample = replace(sample, penalty=penalty)
     tolerance = 0.1 * len(level) / len(rows)  # the sample's own error is ten times this
-    outcome = minimise(sample, start.weights, factoriser, tolerance=tolerance, covariance=False)
+    outcome = minimise(sample, start.weights, sample.factoriser(), tolerance=tolerance, covariance=False)
     if not outcome.converged:
         return None
-    point = sample.at(outcome.point.weights, "expected")
-    scale = objective.response.total_weight / sample.response.total_weight
-    factor = None if point.gram is None else cholesky(point.gram * scale, np.arange(len(level)))
+    gram = sample.at(outcome.point.weights, "expected").gram
+    scale = objective.response.total_weight / response.total_weight
+    factor = None if gram is None else cholesky(penalty.added_to(gram) * scale, np.arange(len(level)))
     return Start(outcome.point.weights, factor)
 
 
@@ -122,6 +113,8 @@ def _most_central(objective: Objective) -> Start | None:
     flipped = rows * np.append(-np.ones(rows.shape[1] - 1), 1)
     sides = [side for side, end in (((flipped, offset - low), low), ((rows, high - offset), high)) if np.isfinite(end)]
     matrix, room = map(np.concatenate, zip(*sides, strict=True))
+    if not np.isfinite(matrix.sum() + (room / unit).sum()):
+        return None
     bounds = [(None, None)] * (rows.shape[1] - 1) + [(None, 1)]
     best = linprog(-np.eye(rows.shape[1])[-1], matrix, room / unit, bounds=bounds).x
     return None if best is None or best[-1] <= 1e-9 else Start(best[:-1] * unit)

@@ -1,0 +1,170 @@
+"""Penalised cubic splines, written in the eigenfunctions of their roughness so that each penalty is diagonal."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, ClassVar, Literal, NamedTuple, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+from scipy.interpolate import make_interp_spline
+
+from glmserve.core.arrays import Array, Floats, kron
+from glmserve.core.bases.base import Band, Basis, Form, Part
+from glmserve.core.bases.factors import CategoricalSpec
+from glmserve.core.bases.piecewise import Pieces
+from glmserve.core.bases.splines import span
+from glmserve.core.frame import Frame
+from glmserve.core.options import Positive, Variable
+
+Shape = Literal["increasing", "decreasing"]
+
+
+class _Margin(NamedTuple):
+    """Splines in one input. The first function is constant, and `roughness` is each one's integral of f''²."""
+
+    pieces: Pieces
+    coding: Floats
+    roughness: Floats
+
+    @classmethod
+    def of(cls, knots: Floats, periodic: bool) -> "_Margin":
+        n = len(knots) - periodic
+        values = np.eye(n)[np.arange(len(knots)) % n]
+        unit = (knots - knots[0]) / (knots[-1] - knots[0])
+        cardinal = make_interp_spline(unit, values, k=3, bc_type="periodic" if periodic else "natural")
+        # f'' is linear between knots, so two Gauss points in each gap integrate its square exactly.
+        gaps = np.diff(unit)
+        points = (unit[:-1] + gaps / 2 + np.outer([-1, 1], gaps) / np.sqrt(12)).ravel()
+        _, sizes, rough = np.linalg.svd(cardinal(points, nu=2) * np.sqrt(np.tile(gaps, 2) / 2)[:, None], False)
+        flat = [np.ones(n)] if periodic else [np.ones(n), (unit - unit.mean()) / unit.std()]
+        rough = rough[: n - len(flat)][::-1]
+        leading = rough[np.arange(len(rough)), np.argmax(np.abs(rough) > 1e-3, axis=1)]
+        functions = np.vstack([*flat, rough * np.sign(leading)[:, None] * np.sqrt(n)]).T
+        roughness = np.append(np.zeros(len(flat)), n * sizes[: len(rough)][::-1] ** 2)
+        return cls(Pieces.of(knots[0] + cardinal.t * (knots[-1] - knots[0]), 3), cardinal.c @ functions, roughness)
+
+
+class Smooth(Basis):
+    """Each function but the constant, less its mean in the training rows. Two inputs give all products."""
+
+    banded: ClassVar[bool] = True
+    kind: Literal["smooth"] = "smooth"
+    knots: list[list[float]]
+    period: float | None
+    shape: Shape | None
+    means: list[float]
+
+    @cached_property
+    def _margins(self) -> list[_Margin]:
+        return [_Margin.of(np.array(knots), self.period is not None) for knots in self.knots]
+
+    @property
+    def size(self) -> int:
+        return len(self.means)
+
+    @property
+    def width(self) -> int:
+        return 4 if len(self.inputs) == 1 else 3 * len(self._margins[1].coding) + 4
+
+    def evaluate(self, inputs: Sequence[Array], form: Form) -> Band:
+        if self.period is not None:
+            inputs = [self.knots[0][0] + np.mod(inputs[0] - self.knots[0][0], self.period)]
+        first, *rest = (margin.pieces.band(x) for margin, x in zip(self._margins, inputs, strict=True))
+        if not rest:
+            return first
+        # The sixteen products lie in four rows of the grid, which one run spans with zeros between.
+        stride, (across, right) = len(self._margins[1].coding), rest[0]
+        assert first.values is not None and right is not None
+        values = np.zeros((len(across), self.width))
+        for row in range(4):
+            values[:, row * stride : row * stride + 4] = first.values[:, row, None] * right
+        return Band(first.start * np.uint32(stride) + across, values)
+
+    @cached_property
+    def uncentred(self) -> Floats:
+        return kron(margin.coding for margin in self._margins)[:, 1:]
+
+    @cached_property
+    def coding(self) -> Floats:
+        return np.asarray(self.uncentred - np.array(self.means))  # B-splines sum to one
+
+    @cached_property
+    def penalties(self) -> list[Floats]:
+        grids = np.meshgrid(*(margin.roughness for margin in self._margins), indexing="ij")
+        return [grid.ravel()[1:] for grid in grids if grid.any()]
+
+    @property
+    def constraints(self) -> Floats | None:
+        """A spline whose B-spline weights rise is itself rising."""
+        return None if self.shape is None else np.diff(self.coding, axis=0) * (1 if self.shape == "increasing" else -1)
+
+    @property
+    def has_a_range(self) -> bool:
+        return self.period is None
+
+    def learned(self) -> dict[str, Any]:
+        return {"knots": self.knots[0] if len(self.knots) == 1 else self.knots}
+
+
+class SmoothSpec(Part):
+    """A curve in one input, or a surface in two, whose smoothness is chosen by REML."""
+
+    is_penalised: ClassVar[bool] = True
+    type: Literal["smooth"]
+    inputs: list[Variable] = Field(min_length=1, max_length=2)
+    size: int = Field(10, ge=3, le=500)
+    """The number of knots for each input, which bounds how much the curve can bend."""
+    period: Positive | None = None
+    """Makes the curve repeat."""
+    by: Variable | None = None
+    """A factor: each level gets a curve of its own. Give the factor its own term too."""
+    shape: Shape | None = None
+    """Holds the curve to rise, or to fall, everywhere."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if len(self.inputs) > 1 and (self.period or self.shape):
+            raise ValueError("`period` and `shape` apply to a smooth of one input.")
+        if self.period and self.shape:
+            raise ValueError("a curve that repeats cannot have a `shape`.")
+        return self
+
+    def products(self) -> list[list[Part]]:
+        if self.by is None:
+            return [[self]]
+        return [
+            [self.model_copy(update={"by": None, "name": None}), CategoricalSpec(type="categorical", inputs=[self.by])]
+        ]
+
+    def count_functions(self, frame: Frame) -> int:
+        return int((self.size + 2) ** len(self.inputs))
+
+    def learn(self, frame: Frame, frequency: Floats | None) -> Smooth:
+        knots = [self._knots(frame, name).tolist() for name in self.inputs]
+        draft = Smooth(inputs=self.inputs, knots=knots, period=self.period, shape=self.shape, means=[])
+        columns, sums = draft.read(frame), np.zeros(len(draft.uncentred))
+        for first in range(0, frame.n_rows, 32_768):
+            rows = slice(first, first + 32_768)
+            _add_sums(
+                draft.evaluate([x[rows] for x in columns], "raw"), None if frequency is None else frequency[rows], sums
+            )
+        return Smooth(**dict(draft.model_dump(), means=(sums @ draft.uncentred / sums.sum()).tolist()))
+
+    def _knots(self, frame: Frame, name: str) -> Floats:
+        """Evenly through the distinct values, as mgcv places them, or evenly round the period."""
+        low, high = span(frame, name)
+        if self.period is not None:
+            return low + np.linspace(0, self.period, self.size + 1)
+        distinct = np.unique(frame.numbers(name))
+        knots = np.interp(
+            np.linspace(0, len(distinct) - 1, min(self.size, len(distinct))), np.arange(len(distinct)), distinct
+        )
+        apart = np.diff(knots) > 1e-7 * (high - low)  # closer knots would leave the roughness to rounding
+        return np.concatenate([[low], knots[1:][apart][:-1], [high]])
+
+
+def _add_sums(band: Band, weight: Floats | None, sums: Floats) -> None:
+    assert band.values is not None
+    start = band.start.astype(np.intp)
+    for step, values in enumerate(band.values.T):
+        sums[step:] += np.bincount(start, values if weight is None else values * weight, len(sums) - step)

@@ -1,0 +1,172 @@
+"""Ridge, lasso and elastic net: each weight's scale, and the strength that cross-validation prefers."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from glmserve.core.arrays import Bools, Floats
+from glmserve.core.bases.polynomial import Polynomial
+from glmserve.core.design.block import Block
+from glmserve.core.design.design import Design
+from glmserve.core.design.terms import Terms
+from glmserve.core.errors import RefusalError
+from glmserve.core.inference.method import Shrinkage
+from glmserve.core.inference.statistics import finite
+from glmserve.core.solvers.controls import Controls
+from glmserve.core.solvers.first_order import descend
+from glmserve.core.solvers.lasso import Coordinates, ElasticNet
+from glmserve.core.solvers.objective import Objective, Point
+from glmserve.core.solvers.penalty import Penalty
+from glmserve.core.solvers.solution import PathPoint, Solution
+from glmserve.core.solvers.starts import Start
+
+_PATH_LENGTH, _WIDE_PATH_LENGTH = 100, 20
+# The folds only rank strengths, so they are fitted more loosely than the final model.
+_PATH_TOLERANCE, _FINAL_TOLERANCE = 1e-6, 1e-17
+_MOST_WEIGHTS_SHOWN = 1000
+
+
+def _spreads(terms: Terms, design: Design, weight: Floats | None) -> Floats:
+    """Each reported function's population standard deviation."""
+    layout, total = design.layout, design.n_rows if weight is None else weight.sum()
+
+    def of(source: Design) -> Floats:
+        def sums(block: Block) -> list[Floats]:
+            own = np.ones(block.n_rows) if weight is None else weight[block.rows]
+            return [block.sums(own), block.squares(own)]
+
+        first, second = source.sum(sums)
+        means, squares = layout.to_functions(first) / total, layout.squares_to_functions(second) / total
+        for index in np.flatnonzero(np.bincount(layout.selection.indices, minlength=len(means)) > 1):
+            values = source.times(np.eye(1, len(means), index)[0])  # a mixture of stored columns
+            squares[index] = np.average(values**2, weights=weight)
+        variances = squares - means**2
+        return np.asarray(np.sqrt(variances * (variances > 1e-14 * squares)))
+
+    # A centred column keeps its digits. Any function that centring mixes with others is measured raw.
+    result = of(design) / np.abs(terms.reporting.diagonal())
+    mixed = [
+        s.functions
+        for s in layout.slots.values()
+        if len(s.nesting) > 1 or any(isinstance(terms.bases[p.basis], Polynomial) for p in s.nesting)
+    ]
+    raw = of(design.unconditioned()) if mixed else result
+    for span in mixed:
+        result[span] = raw[span]
+    return np.asarray(result)
+
+
+class Shrinker:
+    def __init__(self, spec: Shrinkage, terms: Terms, objective: Objective, is_wide: bool) -> None:
+        self.spec, self.terms, self.is_wide, n = spec, terms, is_wide, terms.layout.n_functions
+        scales = _spreads(terms, objective.design, objective.response.weight) if spec.standardize else np.ones(n)
+        mapping = terms.reporting
+        if terms.has_intercept:
+            scales[0], mapping = 0, sparse.vstack([sparse.eye_array(1, n, format="csr"), mapping[1:]])
+        self.scales = np.tile(scales, objective.n_outputs)
+        self.mapping = sparse.csr_array(sparse.block_diag([mapping] * objective.n_outputs))
+        self.mapping.eliminate_zeros()
+
+    @cached_property
+    def coordinates(self) -> Coordinates:
+        return Coordinates(self.mapping)
+
+    def strengths(self, objective: Objective, strength: float) -> tuple[Floats, Floats]:
+        """The multiples of 2|w| and of w² that are added to the deviance."""
+        whole = strength * objective.response.total_weight
+        return whole * self.spec.alpha * self.scales, whole * (1 - self.spec.alpha) * self.scales**2
+
+    def quadratic(self, objective: Objective, strength: float) -> Penalty:
+        return Penalty.on(self.mapping, self.strengths(objective, strength)[1])
+
+    def lasso(self, strength: float) -> Callable[[Objective, Start, Solution | None], Solution]:
+        def search(objective: Objective, start: Start, earlier: Solution | None) -> Solution:
+            net, amounts = ElasticNet(objective, self.coordinates, start.weights), self.strengths(objective, strength)
+            net.solve(*amounts, objective.controls.tolerance or _FINAL_TOLERANCE)
+            return net.solution(*amounts)
+
+        return search
+
+    def cross_validated(
+        self, objective: Objective, start: Floats, splits: list[tuple[Bools, Bools]]
+    ) -> tuple[list[PathPoint], float, Floats]:
+        """The path, its best strength, and the weights there. Folds are weights over the one design."""
+        response, objective = objective.response, replace(objective, controls=Controls(), penalty=None)
+        weight = np.ones(len(response.y)) if response.weight is None else response.weight
+        splits = [(fit, test) for fit, test in splits if weight[fit].any() and weight[test].any()]
+        folds = [replace(objective, response=response.repeated(fit), held_out=weight * test) for fit, test in splits]
+        if len(folds) < 2:
+            raise RefusalError("invalid_data", "Too few folds hold rows of this target. Give `strength` a value.")
+        sizes = np.array([weight[test].sum() for _, test in splits])
+        whole, *walkers = (self._walker(each, start) for each in (objective, *folds))
+        path: list[PathPoint] = []
+        null, before, least, best = objective.at(start), np.inf, np.inf, (0.0, start)
+        for strength in self._grid(objective, null).tolist():
+            try:
+                point, reported = whole(strength)
+                deviances = np.array([walk(strength)[0].held_out for walk in walkers]) / sizes
+            except RefusalError:
+                if not path:
+                    raise
+                break  # so weak a penalty no longer holds the weights
+            deviance = float(deviances @ sizes / sizes.sum())
+            error = np.sqrt((deviances - deviance) ** 2 @ sizes / sizes.sum() / (len(folds) - 1))
+            path.append(
+                PathPoint(
+                    strength=strength,
+                    deviance=finite(deviance),
+                    std_error=finite(error),
+                    n_nonzero=int(np.count_nonzero(reported[self.scales > 0])),
+                )
+            )
+            if len(reported) <= _MOST_WEIGHTS_SHOWN:
+                intercepts = self.terms.reporting_for(objective.n_outputs) @ point.weights
+                path[-1]["estimates"] = np.where(self.scales > 0, reported, intercepts).tolist()
+            if deviance < least:
+                least, best = deviance, (strength, point.weights)
+            # As glmnet does, stop once the fit is nearly perfect or has stopped improving.
+            gain = before - point.deviance
+            if point.deviance < 1e-3 * null.deviance or (
+                len(path) > 5 and gain < 1e-5 * (null.deviance - point.deviance)
+            ):
+                break
+            before = point.deviance
+        return path, *best
+
+    def _grid(self, objective: Objective, null: Point) -> Floats:
+        """From the strength at which a lasso keeps no weight, downwards in equal ratios."""
+        penalised, alpha = self.scales > 0, self.spec.alpha
+        slopes = np.abs(
+            null.score / self.mapping.diagonal() if self.is_wide else self.coordinates.transposed @ null.score
+        )
+        top = (
+            (slopes[penalised] / self.scales[penalised]).max(initial=0) / objective.response.total_weight / (alpha or 1)
+        )
+        if alpha == 0:  # a ridge removes no weight, and acts against the curvature, whatever the target's units
+            top = 1e3 * objective.typical_information
+            if not self.spec.standardize:
+                top *= max(_spreads(self.terms, objective.design, objective.response.weight).max() ** 2, 1e-300)
+        depth = 1e-9 if alpha == 0 else 1e-4 if objective.response.n_rows > len(slopes) else 1e-2
+        return (top or 1.0) * np.geomspace(1, depth, _WIDE_PATH_LENGTH if self.is_wide else _PATH_LENGTH)
+
+    def _walker(self, objective: Objective, start: Floats) -> Callable[[float], tuple[Point, Floats]]:
+        """Fits one strength after another, each from the last, and gives the point and its reported weights."""
+        if self.is_wide:
+            loose, last = replace(objective, controls=Controls(tolerance=_PATH_TOLERANCE / 10)), [start]
+
+            def by_descent(strength: float) -> tuple[Point, Floats]:
+                point, _ = descend(replace(loose, penalty=self.quadratic(loose, strength)), last.pop(), "lbfgs")
+                last.append(point.weights)
+                return point, self.mapping @ point.weights
+
+            return by_descent
+        net = ElasticNet(objective, self.coordinates, start)
+
+        def by_newton(strength: float) -> tuple[Point, Floats]:
+            net.solve(*self.strengths(objective, strength), _PATH_TOLERANCE)
+            return net.point, net.u
+
+        return by_newton

@@ -1,0 +1,227 @@
+"""Which solver, penalty and tuning a model calls for."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+from scipy.sparse.linalg import spsolve
+
+from glmserve.core.arrays import Floats
+from glmserve.core.bases.factors import Factor as FactorBasis
+from glmserve.core.design.design import Design
+from glmserve.core.design.terms import INTERCEPT, Terms
+from glmserve.core.errors import RefusalError, listing, quote
+from glmserve.core.families.gaussian import is_least_squares
+from glmserve.core.frame import Frame
+from glmserve.core.inference.method import AUTO_SOLVER, FirthPenalty, Method, Target
+from glmserve.core.inference.shrinkage import Shrinker
+from glmserve.core.solvers.controls import Controls
+from glmserve.core.solvers.factorisation import Factor
+from glmserve.core.solvers.first_order import descend
+from glmserve.core.solvers.firth import FirthObjective
+from glmserve.core.solvers.glm import CompleteSeparationError, Search, Tuner, best_shape, by_newton, fit_glm
+from glmserve.core.solvers.least_squares import least_squares
+from glmserve.core.solvers.multinomial import MultinomialObjective
+from glmserve.core.solvers.objective import Objective
+from glmserve.core.solvers.rank import NullSpace
+from glmserve.core.solvers.smoothness import Reml, constrained, shape_constraints
+from glmserve.core.solvers.solution import Solution, Tuning
+from glmserve.core.solvers.starts import Start, find_start, level_start
+
+_RIDGE = '`penalty` {"type": "ridge"}'
+
+
+def solve(terms: Terms, design: Design, frame: Frame, targets: Sequence[Target], method: Method) -> list[Solution]:
+    if not has_closed_form(terms, method):
+        return [_iterated(terms, design, frame, target, method, None) for target in targets]
+    sharing: dict[int, list[Target]] = {}
+    for target in targets:
+        sharing.setdefault(id(target.response.frequency), []).append(target)
+    solutions: dict[str, Solution] = {}
+    for group in sharing.values():
+        solved = least_squares(design, terms.constant, [target.response for target in group], method.family)
+        solutions.update(zip((target.name for target in group), solved, strict=True))
+    return [solutions[target.name] for target in targets]
+
+
+def solve_like(earlier: Solution, terms: Terms, design: Design, target: Target, method: Method) -> Solution:
+    """For a resample of the rows behind `earlier`, whose θ, strength and smoothness are kept."""
+    method = replace(method, shape=earlier.family.shape, solver=AUTO_SOLVER)
+    if has_closed_form(terms, method):
+        return least_squares(design, terms.constant, [target.response], method.family)[0]
+    return _iterated(terms, design, None, target, method, earlier)
+
+
+def has_closed_form(terms: Terms, method: Method) -> bool:
+    solver = method.solver
+    is_plain = solver.type in ("auto", "direct") and not solver.trace and not method.is_wide
+    return is_plain and is_least_squares(method.family) and method.penalty is None and not terms.is_penalised
+
+
+def _objective(design: Design, target: Target, method: Method) -> Objective:
+    solver = method.solver
+    controls = Controls(
+        solver.max_iterations, solver.tolerance, getattr(solver, "learning_rate", None), [] if solver.trace else None
+    )
+    if method.family_name == "multinomial":
+        return MultinomialObjective(
+            design, target.response, method.family, controls=controls, n_outputs=len(target.labels or ()) - 1
+        )
+    kind = FirthObjective if isinstance(method.penalty, FirthPenalty) else Objective
+    return kind(design, target.response, method.family, controls=controls)
+
+
+def _iterated(
+    terms: Terms, design: Design, frame: Frame | None, target: Target, method: Method, like: Solution | None
+) -> Solution:
+    objective = _objective(design, target, method)
+    name = "lbfgs" if method.solver.type == "auto" and method.is_wide else method.solver.type.replace("auto", "direct")
+    search: Search = by_newton if name == "direct" else _by_descent(name, method.is_wide)
+    tuners: list[Tuner] = [partial(best_shape, dispersion=method.dispersion)] * method.estimates_shape
+    tuning, reml = Tuning(name, objective.controls.trace), None
+    start = _given_start(terms, objective, method, like)
+    if start is None and (name != "direct" or method.penalty is not None):
+        start = _plain_start(objective, terms)
+    try:
+        if method.shrinkage is not None:
+            shrinker, strength = Shrinker(method.shrinkage, terms, objective, method.is_wide), method.shrinkage.strength
+            if like is not None:
+                strength = like.tuning.strength or 0.0
+            elif strength == "cv":
+                assert frame is not None and method.shrinkage.folds is not None
+                if tuners:  # θ or the power is held along the path, at its value under a mild ridge
+                    mild = Shrinker(
+                        method.shrinkage.model_copy(update={"l1_ratio": 0.0}), terms, objective, method.is_wide
+                    )
+                    ridged = replace(objective, penalty=mild.quadratic(objective, 0.01 * objective.typical_information))
+                    objective = replace(
+                        objective, family=fit_glm(ridged, None, start=start, search=search, tuners=tuners)[0].family
+                    )
+                splits = method.shrinkage.folds.splits(frame)
+                path, strength, weights = shrinker.cross_validated(
+                    objective, _plain_start(objective, terms).weights, splits
+                )
+                tuning, start = replace(tuning, path=path), Start(weights)
+            tuning = replace(tuning, strength=float(strength))
+            if method.shrinkage.alpha and strength:
+                search = shrinker.lasso(float(strength))
+            elif strength:
+                objective = replace(objective, penalty=shrinker.quadratic(objective, float(strength)))
+        elif like is not None:
+            objective = replace(objective, penalty=like.tuning.penalty)
+        elif terms.is_penalised:
+            reml = Reml(terms, objective, method.dispersion)
+            objective, tuners = replace(objective, penalty=reml.penalty()), [reml.improve, *tuners]
+        if method.is_wide and objective.penalty is None:
+            _refuse_separated_levels(terms, objective, target.name)
+        objective, solution = fit_glm(objective, terms.constant, start=start, search=search, tuners=tuners)
+    except CompleteSeparationError as error:
+        raise _separated(terms, target, method, error.direction) from None
+
+    root = solution.factor.root
+    if terms.is_penalised and len(constraints := shape_constraints(terms)):
+        solution, root = constrained(objective, solution, constraints)
+    if reml is not None:
+        tuning = replace(
+            tuning,
+            smoothness=[(r.term, float(np.exp(log))) for r, log in zip(reml.roughnesses, reml.logs, strict=True)],
+        )
+    if objective.penalty is not None or solution.zeros is not None:
+        tuning = replace(tuning, penalty=objective.penalty, edf=_edf(objective, solution, root))
+    return replace(solution, tuning=tuning)
+
+
+def _plain_start(objective: Objective, terms: Terms) -> Start:
+    """The null model, where that is valid."""
+    level = level_start(objective, terms.constant if terms.has_intercept else None)
+    if not objective.is_bounded or objective.at(level).loss < np.inf:
+        return Start(level)
+    return find_start(objective, terms.constant) or Start(level)
+
+
+def _given_start(terms: Terms, objective: Objective, method: Method, like: Solution | None) -> Start | None:
+    if like is not None and like.separation is None and not like.on_boundary and objective.design.n_rows > 20_000:
+        return Start(like.weights, like.factor if like.information is not None else None)
+    if (given := method.solver.start) is None:
+        return None
+    reporting = terms.reporting_for(objective.n_outputs)
+    if len(given) != reporting.shape[0]:
+        raise RefusalError(
+            "invalid_request", f"`solver.start` has {len(given)} weights, and the model {reporting.shape[0]}."
+        )
+    weights = np.atleast_1d(spsolve(reporting.tocsc(), np.array(given)))
+    if objective.at(weights).loss == np.inf:
+        raise RefusalError("invalid_request", "`solver.start` gives some row a mean outside the family's range.")
+    return Start(weights)
+
+
+def _by_descent(name: str, is_wide: bool) -> Search:
+    def search(objective: Objective, start: Start, earlier: Solution | None) -> Solution:
+        point, steps = descend(objective, start.weights, name)
+        steps += earlier.iterations if earlier else 0
+        if not is_wide:  # standard errors need the Hessian, and with it comes Newton's last step and every check
+            return replace(
+                by_newton(replace(objective, controls=Controls()), Start(point.weights), None), iterations=steps
+            )
+        n = len(point.weights)
+        factor, pearson = Factor(np.empty((n, 0)), np.ones(n)), objective.pearson(point.weights)
+        return Solution(objective.family, point.weights, factor, point.deviance, pearson, steps, NullSpace.empty(n))
+
+    return search
+
+
+def _edf(objective: Objective, solution: Solution, root: Floats) -> Floats:
+    """Each function's share of the effective degrees of freedom: the diagonal of (XᵀWX + S)⁻¹XᵀWX."""
+    if solution.information is None:  # with no matrix, treat the functions as uncorrelated
+        own = objective.diagonal(solution.weights)
+        return np.nan_to_num(own / (own + (0 if objective.penalty is None else objective.penalty.diagonal)))
+    edf: Floats = np.einsum("ij,ij->i", root, solution.information @ root)
+    if solution.separation is not None:
+        edf[np.setdiff1d(solution.separation.null.aliased, solution.aliasing.aliased)] = 1
+    return edf
+
+
+def _refuse_separated_levels(terms: Terms, objective: Objective, name: str) -> None:
+    """A wide fit cannot look for separation in general, but the commonest kind shows in one sum for each level."""
+    response = objective.response
+    ends = [end for end in objective.family.link.limits if np.isfinite(end)]
+    for term in terms.terms if objective.n_outputs == 1 else ():
+        if len(term.components) == 1 and isinstance(basis := terms.bases[term.components[0].basis], FactorBasis):
+            (codes,), present = (
+                objective.design.inputs[term.components[0].basis],
+                1 if response.present is None else response.present,
+            )
+            for end in ends:
+                stuck = np.flatnonzero(np.bincount(codes, (response.y != end) * present, basis.size) == 0)
+                if len(stuck):
+                    raise RefusalError(
+                        "separation",
+                        f"{quote(name)} is always {end:g} where {quote(term.name)} is "
+                        f"{listing([basis.levels[i] for i in stuck])}, "
+                        f"so those weights are infinite. A model this wide needs the {_RIDGE}.",
+                    )
+
+
+def _separated(terms: Terms, target: Target, method: Method, direction: Floats) -> RefusalError:
+    y = target.response.y if target.response.present is None else target.response.y[target.response.present]
+    cause = "It has the same value in every row"
+    if y.min() < y.max():
+        direction = np.abs(direction.reshape(-1, terms.layout.n_functions)).max(axis=0)
+        sizes = {
+            name: direction[span].max(initial=0) for name, span in terms.layout.functions.items() if name != INTERCEPT
+        }
+        names = [
+            name for name in sorted(sizes, key=lambda name: -sizes[name]) if sizes[name] > 1e-6 * max(sizes.values())
+        ]
+        cause = f"Every row is predicted perfectly by {listing(names)}"
+    remedy = f"""For finite weights, use Firth's `penalty` {{"type": "firth"}}, or the {_RIDGE}."""
+    if method.family_name not in ("binomial", "poisson") or method.penalty is not None or terms.is_penalised:
+        remedy = (
+            f"Drop that term, or use the {_RIDGE}."
+            if y.min() < y.max() and not terms.is_penalised
+            else "Add rows, or drop a term."
+        )
+    return RefusalError(
+        "separation", f"{quote(target.name)} has no finite fit. {cause}, so the weights are infinite. {remedy}"
+    )

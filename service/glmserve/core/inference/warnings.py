@@ -1,0 +1,96 @@
+"""What a fit should be read with care for."""
+
+import numpy as np
+from scipy import special
+
+from glmserve.core.design.terms import Terms
+from glmserve.core.errors import Notice, counted, notice, quote
+from glmserve.core.families.tweedie import POWER_BOUNDS
+from glmserve.core.inference.covariance import Sandwich
+from glmserve.core.inference.method import Method, Target
+from glmserve.core.inference.statistics import Statistics
+from glmserve.core.solvers.solution import Solution
+
+
+def fit_notices(terms: Terms, target: Target, solution: Solution, method: Method, figures: Statistics) -> list[Notice]:
+    family, name, df = solution.family, quote(target.name), figures["df_residual"]
+    found: list[tuple[str, str]] = []
+    if figures["dispersion"] is None:
+        found.append(("exact_fit", f"{name} has as many weights as rows, so nothing is left to estimate errors from."))
+    elif figures["dispersion"] == 0:
+        found.append(("exact_fit", f"{name} is fitted exactly, so its tests and likelihood do not exist."))
+    elif family.has_likelihood and figures["log_likelihood"] is None:
+        reason = (
+            "is not made of whole counts, so it has no likelihood. The weights stand; a quasi family suits it better."
+        )
+        found.append(("no_likelihood", f"{name} {reason}"))
+    if figures["null_deviance"] is None:
+        found.append(("no_null_model", f"The null model of {name} gives no valid mean, so it has no deviance."))
+    if method.estimates_shape and family.shape == np.inf:
+        found.append(
+            ("boundary", f"{name} varies no more than Poisson counts: θ is infinite, and this is the Poisson fit.")
+        )
+    if method.estimates_shape and np.isclose(figures["power"] or 0, POWER_BOUNDS, atol=1e-4).any():
+        nearest = "quasipoisson" if (family.shape or 0) < 1.5 else "gamma"
+        found.append(("boundary", f"The Tweedie power of {name} is at the end of its range. Consider `{nearest}`."))
+    if solution.on_boundary:
+        message = (
+            f"Some fitted means of {name} lie on the edge of their range, so the standard errors and p-values cannot "
+            f"be trusted. The '{family.default_link}' link has no such edge."
+        )
+        found.append(("boundary", message))
+    if method.is_wide:
+        unchecked = (
+            ""
+            if method.penalty
+            else " Aliased and separated functions were not looked for: a ridge penalty makes both harmless."
+        )
+        found.append(
+            ("no_standard_errors", f"The model is too wide for standard errors, and its `edf` is rough.{unchecked}")
+        )
+    if (path := solution.tuning.path) and len(path) >= 20 and solution.tuning.strength == path[-1]["strength"]:
+        found.append(("boundary", f"Cross-validation chose the weakest penalty tried, so {name} may need none."))
+    own_terms = {term.components[0].basis for term in terms.terms if len(term.components) == 1}
+    for term in terms.terms:
+        kinds = [terms.bases[part.basis].kind for part in term.components]
+        if kinds == ["smooth", "categorical"] and term.components[1].basis not in own_terms:
+            message = (
+                f"The curves of {quote(term.name)} are centred, so all levels share one mean. Add the term "
+                f"{quote(term.components[1].name)}."
+            )
+            found.append(("missing_term", message))
+    binary = target.labels is not None
+    if (
+        not (family.estimates_dispersion or binary or family.shape is not None)
+        and df > 0
+        and method.covariance.type == "model"
+    ):
+        ratio = solution.pearson / df
+        if ratio > 1.5 and special.chdtrc(df, solution.pearson) < 1e-4:
+            remedy = "`quasibinomial`" if family.means[1] == 1 else "`negative_binomial` or `quasipoisson`"
+            message = (
+                f"{name} varies {ratio:.3g} times as much as the family allows, so the standard errors are too small."
+            )
+            found.append(("overdispersion", f"{message} Use {remedy}."))
+    return [notice(code, message, columns=[target.name]) for code, message in found]
+
+
+def robust_notices(robust: Sandwich, target: Target) -> list[Notice]:
+    doubts = []
+    if robust.n_exact_rows:
+        rows = counted(robust.n_exact_rows, "row")
+        doubts.append(
+            f"{rows} with leverage 1 show nothing of their own variance, so the errors of the weights that rest "
+            "on them are too small."
+        )
+    if robust.n_blind and robust.df is not None:
+        doubts.append(
+            "The clusters say nothing of the error in a weight that is fitted to one cluster alone, as by a "
+            "factor with "
+            "a level for each. Such errors are null or too small, in predictions too."
+        )
+    if robust.df is not None and robust.df < 9:
+        doubts.append(
+            f"With only {robust.df + 1:.0f} clusters the standard errors are rough, and tend to be too small."
+        )
+    return [notice("unreliable_errors", message, columns=[target.name]) for message in doubts]

@@ -1,0 +1,47 @@
+"""Firth's penalty: half the log-determinant of the information is added to the log-likelihood."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from glmserve.core.arrays import Floats, Ints
+from glmserve.core.design.block import Block
+from glmserve.core.solvers.factorisation import cholesky
+from glmserve.core.solvers.objective import Curvature, Objective, Point
+from glmserve.core.solvers.rank import null_space
+
+
+@dataclass(frozen=True, eq=False)
+class FirthObjective(Objective):
+    """The information stands in for the Hessian, and quasi-Newton updates make up the difference."""
+
+    is_concave = False
+
+    def find_separation(self, step: Floats) -> None:
+        """The penalty keeps every weight finite."""
+
+    @cached_property
+    def _kept(self) -> Ints:
+        every = np.arange(self.design.layout.n_functions)
+        return np.setdiff1d(every, null_space(self.design, self.response.present, every).aliased)
+
+    def at(self, weights: Floats, curvature: Curvature | None = None) -> Point:
+        point = super().at(weights, "expected")
+        factor = None if point.gram is None else cholesky(point.gram, self._kept)
+        if factor is None:
+            return point._replace(loss=np.inf)
+        family, stored = self.family, self.design.layout.to_stored(weights)
+        norms = self.design.squared_norms(factor.root, well_conditioned=factor.is_well_conditioned)
+
+        def of_block(block: Block) -> list[Floats]:
+            eta = self.eta(block, stored)
+            mean = family.link.safely(eta)
+            rate = 2 * family.link.bend(eta, mean) - mean.slope * family.variance_rate(mean)  # d log W / dη
+            return [block.sums(norms(block) * np.asarray(self.information(block, point)) * rate / 2)]
+
+        (adjustment,) = self.design.sum(of_block)
+        # Measured from the information of rows with unit weights, the loss stays positive, as the stopping rule needs.
+        shift = len(self._kept) * (np.log(self.response.total_weight) + 10)
+        score = point.score + self.design.layout.to_functions(adjustment)
+        return point._replace(loss=point.deviance - factor.log_determinant + shift, score=score)

@@ -3,13 +3,15 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks import machine
+from benchmarks import machine, workloads
 from benchmarks.client import ServerError
 from benchmarks.context import Context
 from benchmarks.peers.field import Field
+from benchmarks.problems import PROBLEMS
 from benchmarks.server import serve
 from benchmarks.suites import SUITES, Section
-from benchmarks.workloads import NAMES
+
+NAMES = (*workloads.NAMES, *(problem.name for problem in PROBLEMS))
 
 
 def parse_arguments() -> argparse.Namespace:

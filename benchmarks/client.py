@@ -76,6 +76,8 @@ class Client:
             raise ServerError(f"{request.method} {request.path[:60]} failed: {error!r}") from error
         self._last_used = time.monotonic()
         if response.status >= 300:
+            # The server drops the connection after a fault of its own.
+            self._connection.close()
             detail = body.decode(errors="replace")[:500]
             raise ServerError(f"{request.method} {request.path[:60]} answered {response.status}: {detail}")
         reply: Json = orjson.loads(body) if body else {}

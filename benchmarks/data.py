@@ -16,7 +16,7 @@ NEIGHBOUR_CORRELATION = 0.6
 
 def generate(workload: Workload, rows: int) -> pl.DataFrame:
     rng = np.random.default_rng(0)
-    scores = _correlated_scores(rng, workload.n_numbers, rows)
+    scores = correlated_scores(rng, workload.n_numbers, rows)
     scales = rng.permutation(np.logspace(-2, 3, workload.n_numbers))
     centres = rng.uniform(0, 3, workload.n_numbers)
     columns = dict(zip(workload.numbers, (scores + centres[:, None]) * scales[:, None], strict=True))
@@ -24,7 +24,7 @@ def generate(workload: Workload, rows: int) -> pl.DataFrame:
     slopes = rng.normal(0, 0.5 / np.sqrt(workload.n_numbers), workload.n_numbers)
     eta = slopes @ (np.sin(2 * scores) if workload.splines else scores) - 0.5
     for name, count in zip(workload.factors, workload.levels, strict=True):
-        codes = _zipf_codes(rng, count, rows)
+        codes = zipf_codes(rng, count, rows)
         columns[name] = pl.Series([f"L{level:03}" for level in range(count)]).gather(codes)
         eta += rng.normal(0, 0.2, count)[codes]
     return pl.DataFrame({**columns, TARGET: _draw_target(rng, workload.family, eta)})
@@ -36,14 +36,14 @@ def to_arrow(frame: pl.DataFrame) -> bytes:
     return buffer.getvalue()
 
 
-def _correlated_scores(rng: np.random.Generator, count: int, rows: int) -> Floats:
+def correlated_scores(rng: np.random.Generator, count: int, rows: int) -> Floats:
     scores = rng.standard_normal((count, rows))
     for j in range(1, count):
         scores[j] = NEIGHBOUR_CORRELATION * scores[j - 1] + np.sqrt(1 - NEIGHBOUR_CORRELATION**2) * scores[j]
     return scores
 
 
-def _zipf_codes(rng: np.random.Generator, count: int, rows: int) -> NDArray[np.int64]:
+def zipf_codes(rng: np.random.Generator, count: int, rows: int) -> NDArray[np.int64]:
     shares = 1 / np.arange(1, count + 1)
     return rng.choice(count, rows, p=shares / shares.sum())
 

@@ -8,11 +8,12 @@ import psutil
 from joblib import cpu_count
 from threadpoolctl import threadpool_info
 
+from benchmarks.peers import with_r
 from benchmarks.report import ABSENT, size
 
 PACKAGES = (
     *("glmserve", "numpy", "scipy", "numba", "pyarrow", "orjson", "polars", "pandas"),
-    *("glum", "rustystats", "scikit-learn", "statsmodels", "mlxtend"),
+    *("glum", "rustystats", "scikit-learn", "statsmodels", "mlxtend", "mgcv-rust"),
 )
 
 
@@ -28,6 +29,7 @@ def describe() -> str:
         f"- Machine: {_cpu_name()}, {cpu_count()} cores, {size(psutil.virtual_memory().total)}, {platform.system()}\n"
         f"- Python {platform.python_version()}; BLAS: {', '.join(blas) or ABSENT}\n"
         f"- {', '.join(f'{name} {_version(name)}' for name in PACKAGES)}\n"
+        f"- {with_r.versions()}\n"
     )
 
 

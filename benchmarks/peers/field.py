@@ -8,6 +8,7 @@ import polars as pl
 
 from benchmarks.peers import PEERS, trial
 from benchmarks.peers.peer import Peer
+from benchmarks.peers.rival import Goal, Rival
 from benchmarks.peers.trial import Outcome, Task
 from benchmarks.report import ABSENT, duration
 from benchmarks.workloads import Workload
@@ -15,7 +16,7 @@ from benchmarks.workloads import Workload
 
 @dataclass(frozen=True)
 class Entry:
-    peer: Peer | None
+    peer: Peer | Rival | None
     outcome: Outcome
 
     def __str__(self) -> str:
@@ -41,6 +42,18 @@ class Field:
         # Left in place, the file would be flushed to disk while something else is timed.
         self._file.unlink()
         return [Entry(peer, self._outcomes[peer, workload]) for peer in peers]
+
+    def challenge(self, rivals: tuple[Rival, ...], frame: pl.DataFrame, goal: Goal) -> list[Entry]:
+        """The rivals on a smooth, penalised or wide problem."""
+        if not self.enabled:
+            return []
+        frame.write_ipc(self._file)
+        entries = []
+        for rival in rivals:
+            print(f"{goal.problem}: timing {rival.library} ({rival.settings})", file=sys.stderr)
+            entries.append(Entry(rival, rival.run(self._file, goal)))
+        self._file.unlink()
+        return entries
 
 
 def fastest(entries: list[Entry]) -> Entry:

@@ -3,21 +3,24 @@
 import multiprocessing
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
+from typing import Any, TypeVar
 
 import polars as pl
 import psutil
 
 from benchmarks import deviance, timing
 from benchmarks.peers import PEERS, matrices
-from benchmarks.peers.peer import Peer
+from benchmarks.peers.peer import Means, Peer
 from benchmarks.report import size
 from benchmarks.workloads import Workload
+
+T = TypeVar("T")
 
 CAP_SECONDS = 20
 CAP_BYTES = psutil.virtual_memory().total // 2
@@ -42,11 +45,18 @@ class Outcome:
     deviance: float | None = None
     # Why the peer is not counted.
     fault: str | None = None
+    # What else there is to compare, such as the effective degrees of freedom.
+    detail: float | None = None
 
 
 def run(peer: Peer, task: Task) -> Outcome:
+    return isolated(_attempts, PEERS.index(peer), task)
+
+
+def isolated(attempts: Callable[..., Iterator[Outcome]], *arguments: Any) -> Outcome:
+    """The last outcome that `attempts` yields in a process of its own."""
     receiver, sender = PROCESSES.Pipe(duplex=False)
-    process = PROCESSES.Process(target=_work, args=(PEERS.index(peer), task, sender))
+    process = PROCESSES.Process(target=_work, args=(attempts, arguments, sender))
     process.start()
     sender.close()
     try:
@@ -70,27 +80,38 @@ def _watch(receiver: Connection, process: psutil.Process) -> Outcome:
     return outcome
 
 
-def _work(index: int, task: Task, sender: Connection) -> None:
+def _work(attempts: Callable[..., Iterator[Outcome]], arguments: tuple[Any, ...], sender: Connection) -> None:
     warnings.simplefilter("ignore")
     try:
-        for outcome in _attempts(PEERS[index], task):
+        for outcome in attempts(*arguments):
             sender.send(outcome)
     except Exception as error:
         sender.send(Outcome(fault=f"failed: {type(error).__name__}"))
 
 
-def _attempts(peer: Peer, task: Task) -> Iterator[Outcome]:
-    frame = pl.read_ipc(task.file)
+def _attempts(index: int, task: Task) -> Iterator[Outcome]:
+    peer, frame = PEERS[index], pl.read_ipc(task.file)
     fit, y = peer.prepare(task.workload, frame), matrices.target(frame)
+
+    def measure(means: Means) -> Outcome:
+        return Outcome(deviance=deviance.of_means(task.workload.family, y, means()))
+
+    return tighten(fit, peer.tolerances, measure, task.deviance * (1 + deviance.TOLERANCE))
+
+
+def tighten(
+    fit: Callable[[Any], T], tolerances: tuple[float | None, ...], measure: Callable[[T], Outcome], goal: float
+) -> Iterator[Outcome]:
+    """Fits at each tolerance in turn, and times the first whose deviance is at most `goal`."""
     yield Outcome(fault="its process died")
-    for tolerance in peer.tolerances:
+    for tolerance in tolerances:
         first = timing.once(partial(fit, tolerance))
-        reached = deviance.of_means(task.workload.family, y, first.value())
+        outcome = replace(measure(first.value), seconds=first.seconds, tolerance=tolerance)
         # Dropping the fitted model frees its design before the next fit.
         warm_up = timing.Timed(first.seconds, None)
         del first
-        if deviance.excess(reached, task.deviance) <= deviance.TOLERANCE:
-            yield Outcome(warm_up.seconds, tolerance, reached)
-            yield Outcome(timing.best(partial(fit, tolerance), warm_up).seconds, tolerance, reached)
+        if outcome.deviance <= goal:
+            yield outcome
+            yield replace(outcome, seconds=timing.best(partial(fit, tolerance), warm_up).seconds)
             return
-        yield Outcome(warm_up.seconds, tolerance, reached, fault="misses the deviance")
+        yield replace(outcome, fault="misses the deviance")

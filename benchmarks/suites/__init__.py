@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 from benchmarks.context import Context
 from benchmarks.report import Table
-from benchmarks.suites import diagnostics, fit, ingest
+from benchmarks.suites import diagnostics, fit, ingest, penalised
 
 Section = Callable[[Context], Iterator[Table]]
 
@@ -12,4 +12,5 @@ SUITES: dict[str, tuple[Section, ...]] = {
     "fit": fit.SECTIONS,
     "ingest": ingest.SECTIONS,
     "diagnostics": diagnostics.SECTIONS,
+    "penalised": penalised.SECTIONS,
 }

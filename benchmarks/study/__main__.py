@@ -17,6 +17,8 @@ from benchmarks.study.scenarios import FAULTS, MODELS, TRIALS, WEIGHTS, Body, Mo
 SIZES = {50: 1000, 500: 500, 50_000: 100}
 FAULT_SIZES = {400: 200, 50_000: 20}
 NEW_ROWS = 400
+NOISE_TERMS, NOISE_MODELS = ("s(u)", "te(u, v)", "random_effect(h)"), ("gaussian", "binomial, 0 or 1", "poisson")
+NOISE_ROWS, N_NOISE_MODELS = 300, 600
 MOST_FALSE_ALARMS, LEAST_CAUGHT, COVERAGE = 0.05, 0.9, (0.94, 0.96)
 
 
@@ -104,15 +106,44 @@ def planted_faults(client: Client, scale: float) -> Iterator[Table]:
     yield table
 
 
+def term_tests(client: Client, scale: float) -> Iterator[Table]:
+    header = ["Term", *(f"{name}, {NOISE_ROWS} rows" for name in NOISE_MODELS)]
+    table = Table("Tests of penalised terms", "How often p < 0.05 for a term that is pure noise.", header)
+    n_models = max(round(N_NOISE_MODELS * scale), 2)
+    for term in NOISE_TERMS:
+        row = [f"`{term}`"]
+        for model in (model for model in MODELS if model.name in NOISE_MODELS):
+            rejected = []
+            for replicate in range(n_models):
+                rng = np.random.default_rng([len(term), replicate])
+                body, _ = model.body(rng, NOISE_ROWS)
+                body["data"] |= {
+                    "u": rng.random(NOISE_ROWS),
+                    "v": rng.random(NOISE_ROWS),
+                    "h": rng.integers(15, size=NOISE_ROWS),
+                }
+                fitted = post(client, "/fit", {**body, "formula": f"{body['formula']} + {term}"})
+                found = post(client, "/diagnostics", {"model_id": fitted["model_id"], "include": ["terms"]})
+                rejected.append(found["diagnostics"]["y"]["terms"][-1]["p_value"] < 0.05)
+            client.delete_created()
+            row.append(f"{np.mean(rejected):.1%} of {n_models}")
+        table.rows.append(row)
+    yield table
+
+
+SECTIONS = {"faults": planted_faults, "correct": correct_models, "terms": term_tests}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         prog="python -m benchmarks.study", description="Simulate the checks and intervals."
     )
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies the number of models fitted")
-    scale = parser.parse_args().scale
+    parser.add_argument("--only", action="append", choices=SECTIONS)
+    arguments = parser.parse_args()
     with TemporaryDirectory(prefix="glmserve-study-") as folder, serve(Path(folder)) as server:
-        for section in (planted_faults, correct_models):
-            for table in section(server.client, scale):
+        for name in arguments.only or SECTIONS:
+            for table in SECTIONS[name](server.client, arguments.scale):
                 print(table.markdown(), flush=True)
 
 

@@ -30,11 +30,24 @@ _PART = st.one_of(
     *(_spec(kind, df=_COUNT) for kind in ("bspline", "natural_spline")),
     _spec("bins", breaks=_POINTS),
     _spec("fourier", period=POSITIVE, harmonics=_COUNT),
+    _spec("smooth", size=st.integers(3, 5), by=st.sampled_from([None, None, "g"])),
+    _spec("smooth", shape=st.sampled_from(["increasing", "decreasing"])),
+    _spec("smooth", period=POSITIVE),
+    _spec("smooth", _SEVERAL, size=st.just(3)),
+    _spec("random_effect", st.sampled_from([["g"], ["x"]])),
     _spec("pca", _SEVERAL, components=st.integers(1, 2)),
 )
 _COMMON = st.one_of(_spec("linear"), _FACTOR)
 _PRODUCT = st.lists(st.one_of(_COMMON, _COMMON, _PART), min_size=2, max_size=3, unique_by=repr)
 _TERM = st.one_of(_COMMON, _PART, _PRODUCT.map(lambda of: {"type": "interaction", "of": of}))
+_PENALTIES = [
+    {"type": "firth"},
+    {"type": "ridge", "strength": 0.1},
+    {"type": "lasso", "strength": 0.05},
+    {"type": "elastic_net", "cross_validation": {"folds": 2}},
+]
+_SOLVERS = [{"type": "lbfgs", "trace": True}, {"type": "gradient_descent", "max_iterations": 200}]
+_COVARIANCES = [{"type": "HC3"}, {"type": "cluster", "by": "h"}, {"type": "HAC", "lags": 2}]
 
 
 @st.composite
@@ -74,9 +87,23 @@ def fits(draw):
         "link": draw(st.none() | st.sampled_from(FAMILIES[family].links)),
         "basis": draw(st.lists(_TERM, max_size=3, unique_by=repr)),
         "intercept": draw(st.sampled_from([True, True, False])),
+        "penalty": draw(st.sampled_from([None] * 5 + _PENALTIES)),
+        "solver": draw(st.sampled_from([None] * 8 + _SOLVERS)),
+        "covariance": draw(st.sampled_from([None] * 9 + _COVARIANCES)),
         **dict.fromkeys(roles, "w"),
     }
 
+
+diagnoses = st.fixed_dictionaries(
+    {
+        "data": st.none() | tables(),
+        "include": st.sampled_from([["terms"], ["rows", "terms"]]),
+        "cross_validation": st.sampled_from([None, {"folds": 2}]),
+        "bias_variance": st.sampled_from(
+            [None, {"replicates": 3}, {"replicates": 3, "method": "parametric", "curves": 1}]
+        ),
+    }
+)
 
 predictions = st.fixed_dictionaries(
     {

@@ -1,8 +1,10 @@
 """Checking a stored model."""
 
+from contextlib import suppress
 from typing import cast
 
 import numpy as np
+from pydantic import ValidationError
 
 from glmserve.core.arrays import mean
 from glmserve.core.design.design import Design
@@ -111,7 +113,9 @@ def _check(finding: Finding, model: StoredModel, target: str) -> Check:
         if "where" in change and spec.where is not None:
             change = {"where": f"({spec.where}) & {change['where']}"}
         # With several targets the remedy is for this one alone.
-        refit = FitRequest.model_validate({**dict(spec), "target": [target], "dataset_id": model.dataset_id, **change})
+        fields = {**dict(spec), "target": [target], "dataset_id": model.dataset_id, **change}
+        with suppress(ValidationError):  # not every remedy can go with a penalty
+            refit = FitRequest.model_validate(fields)
     return Check(
         verdict=finding.verdict,
         message=finding.message,

@@ -11,10 +11,23 @@ from scipy.special import expit
 from glmserve.core.arrays import Array, Floats
 from glmserve.core.bases import centers as placement
 from glmserve.core.bases.base import Basis, Form, Inputs, OneInput, Part
+from glmserve.core.compiled import kernel
 from glmserve.core.frame import Frame
 from glmserve.core.options import Positive
 
 Shape = Literal["gaussian", "mexican_hat", "sigmoid"]
+
+
+@kernel("f8[:,:], f8[:,:], f8[:], out f8[:,:]")
+def _exponents(inputs: Floats, centers: Floats, rates: Floats, out: Floats) -> None:
+    """-u²/2 for each centre and row. It stops at -700, since exp is slow where it underflows."""
+    for j in range(len(out)):
+        row = out[j]
+        row[:] = 0
+        for axis in range(len(inputs)):
+            x, center, rate = inputs[axis], centers[axis, j], rates[axis]
+            for i in range(len(row)):
+                row[i] = max(row[i] - ((x[i] - center) * rate) ** 2, -700.0)
 
 
 class Bumps(Basis):
@@ -30,20 +43,19 @@ class Bumps(Basis):
 
     @cached_property
     def _by_input(self) -> Floats:
-        return np.array(self.centers).T[:, :, None]
+        return np.ascontiguousarray(np.array(self.centers).T)[:, :, None]
 
     def evaluate(self, inputs: Sequence[Array], form: Form) -> Floats:
         if self.shape == "sigmoid":
             steps: Floats = expit((inputs[0] - self._by_input[0]) / self.radius)
             return steps
-        exponent = np.zeros((self.size, len(inputs[0])))  # -u²/2
-        for x, centers, scale in zip(inputs, self._by_input, self.scales, strict=True):
-            u = x - centers
-            u *= np.sqrt(0.5) / (self.radius * scale)
-            exponent -= np.square(u, out=u)
+        exponent = np.empty((self.size, len(inputs[0])))
+        _exponents(
+            np.array(inputs), self._by_input[:, :, 0], np.sqrt(0.5) / self.radius / np.array(self.scales), exponent
+        )
         if self.shape == "gaussian":
             return np.exp(exponent, out=exponent)
-        return np.asarray((1 + 2 * np.maximum(exponent, -1e3)) * np.exp(exponent))
+        return np.asarray((1 + 2 * exponent) * np.exp(exponent))
 
     def learned(self) -> dict[str, Any]:
         scales = {"scales": self.scales} if set(self.scales) != {1.0} else {}

@@ -141,6 +141,8 @@ class SmoothSpec(Part):
 
     def learn(self, frame: Frame, frequency: Floats | None) -> Smooth:
         knots = [self._knots(frame, name).tolist() for name in self.inputs]
+        if not all(0 < np.diff(own).min() < np.inf and own[-1] - own[0] < np.inf for own in knots):
+            raise OverflowError
         draft = Smooth(inputs=self.inputs, knots=knots, period=self.period, shape=self.shape, means=[])
         columns, sums = draft.read(frame), np.zeros(len(draft.uncentred))
         for first in range(0, frame.n_rows, 32_768):

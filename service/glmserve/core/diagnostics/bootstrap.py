@@ -131,7 +131,7 @@ class Bootstrap:
         family, response = self.solution.family, self.response
         precision = np.ones(len(response.y)) if response.precision is None else response.precision
         distribution = family.distribution(family.link.safely(self.fitted.eta), precision, self._noise)
-        return replace(response, y=distribution.draw(self.resampling.generator(replicate)))
+        return replace(response, y=np.resize(distribution.draw(self.resampling.generator(replicate)), len(response.y)))
 
     @cached_property
     def _noise(self) -> float:

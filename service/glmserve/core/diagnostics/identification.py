@@ -62,7 +62,7 @@ class Inflation:
     def vif(self) -> dict[str, float | None]:
         """As R's `car::vif`. Null for a term with an aliased or separated weight."""
         terms, raw = self.subject.terms, self.of_terms
-        if not terms.has_intercept or any(len(term.components) > 1 for term in terms.terms):
+        if raw and (not terms.has_intercept or any(len(term.components) > 1 for term in terms.terms)):
             (raw,) = _log_inflations(self.subject, terms.reporting @ self.subject.fit.root, [self.by_term])
         return {name: finite(np.exp(raw[name])) if name in raw else None for name in self.by_term}
 

@@ -124,4 +124,5 @@ class CompoundPoisson:
         return np.asarray(amount * self.scale)
 
     def draw(self, rng: np.random.Generator) -> Floats:
-        return rng.gamma(rng.poisson(self.rate) * self.shape, self.scale)
+        claims = np.where(self.rate < 1e15, rng.poisson(np.fmin(self.rate, 1e15)), self.rate)
+        return rng.gamma(claims * self.shape, self.scale)

@@ -73,6 +73,8 @@ class ElasticNet:
         self.objective, self.coordinates, self.iterations = replace(objective, penalty=None), coordinates, 0
         self.u = coordinates.mapping @ start
         self._accept(self.objective.at(start, objective.step_curvature))
+        if self.point.gram is None:
+            raise objective.controls.not_converged("no weights give a valid mean in every row", "Try another link.")
 
     def _accept(self, point: Point) -> None:
         self.point = point

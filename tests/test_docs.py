@@ -46,7 +46,7 @@ def test_the_readme_model_has_the_fault_that_it_describes(api):
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\(([\w/.]+\.md)(?:#([\w-]+))?\)", page.read_text()):
         headings = re.findall(r"^#+ (.*)", (page.parent / path).read_text(), re.MULTILINE)
-        assert not anchor or anchor in [heading.lower().replace(" ", "-") for heading in headings]
+        assert not anchor or anchor in [heading.lower().replace("'", "").replace(" ", "-") for heading in headings]
 
 
 def warning_codes():

@@ -51,7 +51,7 @@ def coverage_cell(values: np.ndarray, at_least_only: bool) -> str:
     """A miss is marked only where chance cannot explain it: the target lies two standard errors away or more."""
     if np.isnan(values).all():
         return ABSENT
-    share, error = values.mean(), max(values.std(ddof=1), 1e-9) / np.sqrt(len(values))
+    share, error = values.mean(), values.std(ddof=1) / np.sqrt(len(values))
     met = share + 2 * error >= COVERAGE[0] and (at_least_only or share - 2 * error <= COVERAGE[1])
     return judged(f"{share:.1%} ± {100 * error:.1f}", met)
 

@@ -14,7 +14,7 @@ from sqlalchemy.exc import IntegrityError
 
 from glmserve.core.errors import RefusalError, listing, quote
 from glmserve.schemas.data import Dataset
-from glmserve.store.interface import NewDataset, NewModel
+from glmserve.store.interface import NewDataset, NewModel, unpacked
 from glmserve.store.schema import VERSION, datasets, metadata, models, store_format
 
 # A file that no record names is a failed upload once it is this old. A younger one may be another server's.
@@ -108,7 +108,7 @@ class Database:
         return bytes(self._read(models.c.model, model_id))
 
     def model_reply(self, model_id: str) -> bytes:
-        return bytes(self._read(models.c.reply, model_id))
+        return unpacked(self._read(models.c.reply, model_id))
 
     def list_datasets(self, limit: int, cursor: int | None) -> tuple[list[Any], str | None]:
         return self._page(datasets, datasets.c.listed, limit, cursor)

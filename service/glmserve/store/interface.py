@@ -5,6 +5,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal, NamedTuple, Protocol
 
+import pyarrow as pa
+
 from glmserve.schemas.data import Dataset
 from glmserve.schemas.fit import ModelSummary
 
@@ -19,7 +21,7 @@ class NewDataset(NamedTuple):
 
 class NewModel(NamedTuple):
     about: ModelSummary
-    reply: bytes
+    reply: bytes  # as `packed` gives it
     model: bytes
 
 
@@ -33,6 +35,15 @@ class Store(Protocol):
     def dataset_rows(self, dataset_id: str) -> bytes | Path: ...
 
     def model(self, model_id: str) -> bytes: ...
+
+
+def packed(text: bytes) -> bytes:
+    """A wide model's reply runs to megabytes of repeated field names."""
+    return len(text).to_bytes(8, "little") + bytes(pa.compress(text, "lz4", asbytes=True))
+
+
+def unpacked(stored: bytes) -> bytes:
+    return bytes(pa.decompress(stored[8:], int.from_bytes(stored[:8], "little"), "lz4", asbytes=True))
 
 
 def new_id(kind: Literal["model", "data"]) -> str:

@@ -10,7 +10,7 @@ from glmserve.core.inference.estimation import Estimate, estimate
 from glmserve.core.inference.solving import solve
 from glmserve.schemas.fit import FitRequest, FitSpec, Model, ModelSummary, TermInfo
 from glmserve.schemas.stored import StoredModel
-from glmserve.store.interface import NewModel, new_id, now
+from glmserve.store.interface import NewModel, new_id, now, packed
 from glmserve.tables.table import Table
 from glmserve.tables.writing import to_json
 from glmserve.workflows.context import Context
@@ -47,7 +47,7 @@ def fit(request: FitRequest, sent: Table | None, context: Context) -> Fitted:
             family=spec.family,
         )
         body = to_json(reply)
-        context.store.add(dataset, NewModel(about, body, model.to_bytes()))
+        context.store.add(dataset, NewModel(about, packed(body), model.to_bytes()))
     return Fitted(model.model_id, body)
 
 

@@ -43,12 +43,15 @@ class Block:
         kernels.add_squares(*self.parts, np.ascontiguousarray(vector), result)
         return result
 
-    def half_gram(self, weight: Floats | None) -> Floats:
-        """A matrix that gives XᵀWX when added to its transpose. Weights are not negative."""
+    def half_gram(self, weight: Floats | None, *, dense_only: bool = False) -> Floats:
+        """A matrix that gives XᵀWX when added to its transpose. Weights are not negative.
+
+        `dense_only` gives just its dense columns.
+        """
         weight = np.ones(self.n_rows) if weight is None else weight
-        result = np.zeros((self.n_stored, self.n_stored))
+        result = np.zeros((self.n_stored, len(self.parts.shift) if dense_only else self.n_stored))
         kernels.add_dense_gram(*self.parts, weight, result)
-        if len(self.parts.starts):
+        if len(self.parts.starts) and not dense_only:
             kernels.add_band_gram(self.parts.starts, self.parts.values, weight, result)
         return result
 

@@ -35,7 +35,7 @@ def block_rows(layout: Layout, n_rows: int) -> int:
     """Few enough rows to stay in the cache, yet enough to be worth a Gram matrix of their own."""
     for_cache = min(max(2**20 // max(layout.values_per_row, 1), 2048), 32_768)
     for_gram = min(layout.n_stored**2 // 4 if layout.n_stored > layout.n_dense else 0, 2**23 // layout.values_per_row)
-    for_gram = for_gram if layout.n_functions <= MOST_FOR_GRAM else min(layout.n_stored, for_gram)
+    for_gram = for_gram if layout.n_functions <= MOST_FOR_GRAM else min(2 * layout.n_stored, for_gram)
     n_blocks = -(-n_rows // max(for_cache, for_gram))
     if n_rows >= 16_384:
         n_blocks += n_blocks % 2

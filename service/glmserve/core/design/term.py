@@ -1,5 +1,7 @@
 """A term: the product of some learned bases."""
 
+from collections.abc import Sequence
+
 from pydantic import BaseModel
 
 from glmserve.core.bases.base import Basis, Form
@@ -13,9 +15,9 @@ class Component(BaseModel, frozen=True):
     reduced: bool
     form: Form
 
-    def kept(self, basis: Basis) -> list[int]:
+    def kept(self, basis: Basis) -> Sequence[int]:
         dropped = basis.redundant if self.reduced else None
-        return [index for index in range(basis.size) if index != dropped]
+        return range(basis.size) if dropped is None else [*range(dropped), *range(dropped + 1, basis.size)]
 
 
 class Term(BaseModel, frozen=True):

@@ -106,7 +106,7 @@ class Terms(BaseModel):
             names, levels = basis.names(part.name), basis.levels if isinstance(basis, Factor) else None
             choices.append([(names[index], levels[index] if levels else None) for index in part.kept(basis)])
         if len(choices) == 1:  # a factor may have very many levels
-            yield from (Function(name, term.name, level) for name, level in choices[0])
+            yield from [Function(name, term.name, level) for name, level in choices[0]]
             return
         for choice in product(*reversed(choices)):
             name = ":".join(name for name, _ in reversed(choice)) or INTERCEPT

@@ -73,7 +73,11 @@ class Shape:
         residuals = self.subject.sample.residuals
         offset = residuals.response.offset
         columns = standardized_powers(residuals.eta if offset is None else residuals.eta - offset)
-        return self.additions.with_columns(columns).gain(slice(-2, None))
+        additions = self.additions.with_columns(columns)
+        # Most wrong links bend one way, which the square alone finds best. A wrong tail weight needs the cube.
+        return min(
+            additions.gain(slice(-2, -1)), additions.gain(slice(-2, None)), key=lambda gain: (gain.p_value, -gain.df)
+        )
 
     def linearity(self, tests: dict[str, Test]) -> Finding:
         best = min(range(len(self.gains)), key=lambda i: (self.gains[i].p_value, -self.gains[i].effect), default=None)

@@ -1,33 +1,31 @@
-"""Gradient descent and L-BFGS. They need no matrix of weights by weights, only the Hessian's diagonal."""
+"""Gradient descent and L-BFGS. They need no matrix of weights by weights."""
 
 from collections import deque
-
-import numpy as np
 
 from glmserve.core.arrays import Floats
 from glmserve.core.solvers.newton import History, line_search, quasi_newton
 from glmserve.core.solvers.objective import Objective, Point
+from glmserve.core.solvers.preconditioning import by_arrow, by_diagonal
 
 # Stop when a further step would lower the loss by less than this share of it.
 TOLERANCE = 1e-11
 _MAX_STEPS = {"lbfgs": 2000, "gradient_descent": 50_000}
-_REFRESHED_AT = (2, 8, 32, 128, 512)
+_REFRESHED_AT = (3, 16, 64, 256)
 
 
 def descend(objective: Objective, start: Floats, method: str) -> tuple[Point, int]:
-    """Each weight's gradient is divided by its own curvature, so that units and rare levels do not slow the rest."""
-    controls = objective.controls
-    point, scales = objective.at(start), _inverse_diagonal(objective, start)
+    controls, preconditioner = objective.controls, by_arrow if method == "lbfgs" else by_diagonal
+    point, scaled = objective.at(start), preconditioner(objective, start)
     first_loss, length = point.loss, 1.0
     history: History = deque(maxlen=12)
     for iteration in range(1, (controls.max_iterations or _MAX_STEPS[method]) + 1):
         controls.record(point.loss, point.score, objective.response.total_weight)
         if iteration in _REFRESHED_AT and controls.learning_rate is None:
-            scales = _inverse_diagonal(objective, point.weights)
-        step = quasi_newton(lambda score: length * scales * score, history, point.score)  # noqa: B023
+            scaled, length = preconditioner(objective, point.weights), 1.0
+        step = quasi_newton(lambda score: length * scaled(score), history, point.score)  # noqa: B023
         decrement = float(step @ point.score)
         goal = (controls.tolerance or TOLERANCE) * point.loss + 1e-26 * objective.magnitude
-        if max(decrement, float(point.score @ (scales * point.score))) <= goal:
+        if max(decrement, float(point.score @ scaled(point.score))) <= goal:
             return point, iteration
         following: Point | None
         if controls.learning_rate is None:
@@ -40,14 +38,9 @@ def descend(objective: Objective, start: Floats, method: str) -> tuple[Point, in
             break
         moved, change = following.weights - point.weights, point.score - following.score
         if controls.learning_rate is None and moved @ change > 0:
-            length = float(moved @ change / (change @ (scales * change)))  # Barzilai and Borwein's
+            length = float(moved @ change / (change @ scaled(change)))  # Barzilai and Borwein's
             if method == "lbfgs":
                 history.append((moved, change, float(moved @ change)))
         point = following
     remedy = "Raise `max_iterations` or `tolerance`. The `direct` solver needs fewer steps, and finds infinite weights."
     raise controls.not_converged(f"the loss was still falling after {iteration} steps of {method}", remedy)
-
-
-def _inverse_diagonal(objective: Objective, weights: Floats) -> Floats:
-    diagonal = objective.diagonal(weights) + (0 if objective.penalty is None else objective.penalty.diagonal)
-    return np.where(diagonal > 0, 1 / diagonal, 0)

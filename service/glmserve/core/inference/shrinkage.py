@@ -82,6 +82,10 @@ class Shrinker:
     def quadratic(self, objective: Objective, strength: float) -> Penalty:
         return Penalty.on(self.mapping, self.strengths(objective, strength)[1])
 
+    def mildly_ridged(self, objective: Objective) -> Objective:
+        strength = 0.01 * objective.typical_information * objective.response.total_weight
+        return replace(objective, penalty=Penalty.on(self.mapping, strength * self.scales**2))
+
     def lasso(self, strength: float) -> Callable[[Objective, Start, Solution | None], Solution]:
         def search(objective: Objective, start: Start, earlier: Solution | None) -> Solution:
             net, amounts = ElasticNet(objective, self.coordinates, start.weights), self.strengths(objective, strength)

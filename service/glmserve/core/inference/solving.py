@@ -8,12 +8,12 @@ import numpy as np
 from scipy.sparse.linalg import spsolve
 
 from glmserve.core.arrays import Floats
-from glmserve.core.bases.factors import Factor as FactorBasis
 from glmserve.core.design.design import Design
-from glmserve.core.design.terms import INTERCEPT, Terms
-from glmserve.core.errors import RefusalError, listing, quote
+from glmserve.core.design.terms import Terms
+from glmserve.core.errors import RefusalError
 from glmserve.core.families.gaussian import is_least_squares
 from glmserve.core.frame import Frame
+from glmserve.core.inference.infinite_weights import refuse_separated_levels, separated
 from glmserve.core.inference.method import AUTO_SOLVER, FirthPenalty, Method, Target
 from glmserve.core.inference.shrinkage import Shrinker
 from glmserve.core.solvers.controls import Controls
@@ -28,8 +28,6 @@ from glmserve.core.solvers.rank import NullSpace
 from glmserve.core.solvers.smoothness import Reml, constrained, shape_constraints
 from glmserve.core.solvers.solution import Solution, Tuning
 from glmserve.core.solvers.starts import Start, find_start, level_start
-
-_RIDGE = '`penalty` {"type": "ridge"}'
 
 
 def solve(terms: Terms, design: Design, frame: Frame, targets: Sequence[Target], method: Method) -> list[Solution]:
@@ -85,23 +83,17 @@ def _iterated(
         start = _plain_start(objective, terms)
     try:
         if method.shrinkage is not None:
-            shrinker, strength = Shrinker(method.shrinkage, terms, objective, method.is_wide), method.shrinkage.strength
-            if like is not None:
-                strength = like.tuning.strength or 0.0
-            elif strength == "cv":
+            shrinker = Shrinker(method.shrinkage, terms, objective, method.is_wide)
+            strength = method.shrinkage.strength if like is None else like.tuning.strength or 0.0
+            if strength == "cv":
                 assert frame is not None and method.shrinkage.folds is not None
                 if tuners:  # θ or the power is held along the path, at its value under a mild ridge
-                    mild = Shrinker(
-                        method.shrinkage.model_copy(update={"l1_ratio": 0.0}), terms, objective, method.is_wide
+                    mild, _ = fit_glm(
+                        shrinker.mildly_ridged(objective), None, start=start, search=search, tuners=tuners
                     )
-                    ridged = replace(objective, penalty=mild.quadratic(objective, 0.01 * objective.typical_information))
-                    objective = replace(
-                        objective, family=fit_glm(ridged, None, start=start, search=search, tuners=tuners)[0].family
-                    )
-                splits = method.shrinkage.folds.splits(frame)
-                path, strength, weights = shrinker.cross_validated(
-                    objective, _plain_start(objective, terms).weights, splits
-                )
+                    objective = replace(objective, family=mild.family)
+                null, splits = _plain_start(objective, terms).weights, method.shrinkage.folds.splits(frame)
+                path, strength, weights = shrinker.cross_validated(objective, null, splits)
                 tuning, start = replace(tuning, path=path), Start(weights)
             tuning = replace(tuning, strength=float(strength))
             if method.shrinkage.alpha and strength:
@@ -114,11 +106,15 @@ def _iterated(
             reml = Reml(terms, objective, method.dispersion)
             objective, tuners = replace(objective, penalty=reml.penalty()), [reml.improve, *tuners]
         if method.is_wide and objective.penalty is None:
-            _refuse_separated_levels(terms, objective, target.name)
+            refuse_separated_levels(terms, objective, target.name)
         objective, solution = fit_glm(objective, terms.constant, start=start, search=search, tuners=tuners)
     except CompleteSeparationError as error:
-        raise _separated(terms, target, method, error.direction) from None
+        raise separated(terms, target, method, error.direction) from None
+    return _with_tuning(solution, terms, objective, tuning, reml)
 
+
+def _with_tuning(solution: Solution, terms: Terms, objective: Objective, tuning: Tuning, reml: Reml | None) -> Solution:
+    """Imposes any monotone shape, and records what the penalty did."""
     root = solution.factor.root
     if terms.is_penalised and len(constraints := shape_constraints(terms)):
         solution, root = constrained(objective, solution, constraints)
@@ -180,48 +176,3 @@ def _edf(objective: Objective, solution: Solution, root: Floats) -> Floats:
     if solution.separation is not None:
         edf[np.setdiff1d(solution.separation.null.aliased, solution.aliasing.aliased)] = 1
     return edf
-
-
-def _refuse_separated_levels(terms: Terms, objective: Objective, name: str) -> None:
-    """A wide fit cannot look for separation in general, but the commonest kind shows in one sum for each level."""
-    response = objective.response
-    ends = [end for end in objective.family.link.limits if np.isfinite(end)]
-    for term in terms.terms if objective.n_outputs == 1 else ():
-        if len(term.components) == 1 and isinstance(basis := terms.bases[term.components[0].basis], FactorBasis):
-            (codes,), present = (
-                objective.design.inputs[term.components[0].basis],
-                1 if response.present is None else response.present,
-            )
-            for end in ends:
-                stuck = np.flatnonzero(np.bincount(codes, (response.y != end) * present, basis.size) == 0)
-                if len(stuck):
-                    raise RefusalError(
-                        "separation",
-                        f"{quote(name)} is always {end:g} where {quote(term.name)} is "
-                        f"{listing([basis.levels[i] for i in stuck])}, "
-                        f"so those weights are infinite. A model this wide needs the {_RIDGE}.",
-                    )
-
-
-def _separated(terms: Terms, target: Target, method: Method, direction: Floats) -> RefusalError:
-    y = target.response.y if target.response.present is None else target.response.y[target.response.present]
-    cause = "It has the same value in every row"
-    if y.min() < y.max():
-        direction = np.abs(direction.reshape(-1, terms.layout.n_functions)).max(axis=0)
-        sizes = {
-            name: direction[span].max(initial=0) for name, span in terms.layout.functions.items() if name != INTERCEPT
-        }
-        names = [
-            name for name in sorted(sizes, key=lambda name: -sizes[name]) if sizes[name] > 1e-6 * max(sizes.values())
-        ]
-        cause = f"Every row is predicted perfectly by {listing(names)}"
-    remedy = f"""For finite weights, use Firth's `penalty` {{"type": "firth"}}, or the {_RIDGE}."""
-    if method.family_name not in ("binomial", "poisson") or method.penalty is not None or terms.is_penalised:
-        remedy = (
-            f"Drop that term, or use the {_RIDGE}."
-            if y.min() < y.max() and not terms.is_penalised
-            else "Add rows, or drop a term."
-        )
-    return RefusalError(
-        "separation", f"{quote(target.name)} has no finite fit. {cause}, so the weights are infinite. {remedy}"
-    )

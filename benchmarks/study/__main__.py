@@ -33,7 +33,7 @@ def violations(client: Client, model_id: str) -> list[str]:
 
 def coverages(client: Client, model: Model, fitted: Json, rng: np.random.Generator) -> list[float]:
     """Of the intervals for the weights, of those for new rows' means, and of those for their targets."""
-    slopes = fitted["fits"]["y"]["coefficients"][1:]
+    slopes = [row for row in fitted["fits"]["y"]["coefficients"][1:] if row["lower"] is not None]  # else separated
     body, means = model.body(rng, NEW_ROWS)
     result = [np.mean([row["lower"] <= WEIGHTS[row["name"]] <= row["upper"] for row in slopes]), np.nan, np.nan]
     truths = {"confidence": means, "prediction": body["data"]["y"] / (TRIALS if "trials" in body else 1)}

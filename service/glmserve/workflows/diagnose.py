@@ -114,6 +114,7 @@ def _check(finding: Finding, model: StoredModel, target: str) -> Check:
             change = {"where": f"({spec.where}) & {change['where']}"}
         # With several targets the remedy is for this one alone.
         fields = {**dict(spec), "target": [target], "dataset_id": model.dataset_id, **change}
+        fields["solver"] = spec.solver.model_copy(update={"start": None})  # the weights may differ in number
         with suppress(ValidationError):  # not every remedy can go with a penalty
             refit = FitRequest.model_validate(fields)
     return Check(

@@ -13,6 +13,7 @@ from glmserve.core.bases.base import Band, Basis, Form, Part
 from glmserve.core.bases.factors import CategoricalSpec
 from glmserve.core.bases.piecewise import Pieces
 from glmserve.core.bases.splines import span
+from glmserve.core.errors import RefusalError, quote
 from glmserve.core.frame import Frame
 from glmserve.core.options import Positive, Variable
 
@@ -106,6 +107,18 @@ class Smooth(Basis):
         return {"knots": self.knots[0] if len(self.knots) == 1 else self.knots}
 
 
+class _BySpec(CategoricalSpec):
+    def count_functions(self, frame: Frame) -> int:
+        n_levels, name = super().count_functions(frame), self.inputs[0]
+        if n_levels > max(frame.n_rows / 3, 2):
+            raise RefusalError(
+                "invalid_request",
+                f"`by` gives each level a curve, and {quote(name)} has {n_levels:,} levels in {frame.n_rows:,} rows. "
+                "For a slope that varies smoothly, use an interaction, as in the formula `y ~ z + s(x):z`.",
+            )
+        return n_levels
+
+
 class SmoothSpec(Part):
     """A curve in one input, or a surface in two, whose smoothness is chosen by REML."""
 
@@ -132,9 +145,7 @@ class SmoothSpec(Part):
     def products(self) -> list[list[Part]]:
         if self.by is None:
             return [[self]]
-        return [
-            [self.model_copy(update={"by": None, "name": None}), CategoricalSpec(type="categorical", inputs=[self.by])]
-        ]
+        return [[self.model_copy(update={"by": None, "name": None}), _BySpec(type="categorical", inputs=[self.by])]]
 
     def count_functions(self, frame: Frame) -> int:
         return int((self.size + 2) ** len(self.inputs))
@@ -162,6 +173,12 @@ class SmoothSpec(Part):
             np.linspace(0, len(distinct) - 1, min(self.size, len(distinct))), np.arange(len(distinct)), distinct
         )
         apart = np.diff(knots) > 1e-7 * (high - low)  # closer knots would leave the roughness to rounding
+        if 2 * apart.sum() < len(apart):
+            raise RefusalError(
+                "invalid_data",
+                f"{quote(name)} runs from {low:g} to {high:g}, but most values crowd into under a millionth of that, "
+                "which a smooth cannot resolve. Leave out a code for missing values with `where`, or take logarithms.",
+            )
         return np.concatenate([[low], knots[1:][apart][:-1], [high]])
 
 

@@ -186,7 +186,9 @@ def _marginality(members: list[list[int]], bases: Sequence[Basis], intercept: bo
         for basis in members[index]:
             margin = set(members[index]) - {basis}
             sums_to_one = bases[basis].redundant is not None
-            reduced[index].append(sums_to_one and may_drop and (not margin or any(margin <= term for term in earlier)))
+            # Shrinking each level towards a reference would make the fit depend on which that is.
+            is_held = any(margin <= term for term in earlier) and not any(bases[b].penalties for b in margin)
+            reduced[index].append(sums_to_one and may_drop and (not margin or is_held))
             may_drop = may_drop or sums_to_one
         earlier.append(set(members[index]))
     return reduced

@@ -78,7 +78,8 @@ class TermTester:
         if any(own < {part.basis for part in other.components} for other in self.terms.terms):
             note = "An interaction holds this term, so the test is where the other parts are 0 or at their reference."
         if not fit.has_errors:
-            result, note = _untested(), "A ridge, a lasso or a very wide model has no tests. Compare cross-validations."
+            result = _untested(int(np.count_nonzero(fit.estimates[self.terms.layout.functions[term.name]])))
+            note = "A ridge, a lasso or a very wide model has no tests. Compare cross-validations."
         elif any(self.terms.bases[index].penalties for index in own):
             result = self._of_penalised(term)
         elif by_wald or (is_least_squares(fit.family) and self.figures["rank"] == self.terms.layout.n_functions):

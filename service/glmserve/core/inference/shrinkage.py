@@ -24,6 +24,8 @@ from glmserve.core.solvers.solution import PathPoint, Solution
 from glmserve.core.solvers.starts import Start
 
 _PATH_LENGTH, _WIDE_PATH_LENGTH = 100, 20
+_MOST_LENGTHS = 4  # how far a path may go on while there is more to fit
+_MOST_FOR_DENSE_PATH = 400
 # The folds only rank strengths, so they are fitted more loosely than the final model.
 _PATH_TOLERANCE, _FINAL_TOLERANCE = 1e-6, 1e-17
 _MOST_WEIGHTS_SHOWN = 1000
@@ -59,9 +61,18 @@ def _spreads(terms: Terms, design: Design, weight: Floats | None) -> Floats:
     return np.asarray(result)
 
 
+def _has_more_to_fit(objective: Objective, weights: Floats, negligible: float) -> bool:
+    """Whether freeing some one weight would still lower the deviance by a share worth having."""
+    point, information = objective.at(weights), objective.diagonal(weights)
+    gains = point.score[information > 0] ** 2 / information[information > 0]
+    return bool(gains.max(initial=0) > 1e-4 * point.deviance + negligible)
+
+
 class Shrinker:
     def __init__(self, spec: Shrinkage, terms: Terms, objective: Objective, is_wide: bool) -> None:
-        self.spec, self.terms, self.is_wide, n = spec, terms, is_wide, terms.layout.n_functions
+        self.spec, self.terms, n = spec, terms, terms.layout.n_functions
+        self.is_matrix_free = is_wide or (spec.alpha == 0 and n * objective.n_outputs > _MOST_FOR_DENSE_PATH)
+        self.path_length = _WIDE_PATH_LENGTH if self.is_matrix_free else _PATH_LENGTH
         scales = _spreads(terms, objective.design, objective.response.weight) if spec.standardize else np.ones(n)
         mapping = terms.reporting
         if terms.has_intercept:
@@ -101,13 +112,17 @@ class Shrinker:
         response, objective = objective.response, replace(objective, controls=Controls(), penalty=None)
         weight = np.ones(len(response.y)) if response.weight is None else response.weight
         splits = [(fit, test) for fit, test in splits if weight[fit].any() and weight[test].any()]
+        ends = objective.family.link.limits
+        if len(splits) < 2 or any((response.y[fit & (weight > 0)] == end).all() for fit, _ in splits for end in ends):
+            problem = "Too few folds hold rows of this target, or its events, to choose a penalty by cross-validation."
+            raise RefusalError("invalid_data", f"{problem} Give `strength` a value.")
         folds = [replace(objective, response=response.repeated(fit), held_out=weight * test) for fit, test in splits]
-        if len(folds) < 2:
-            raise RefusalError("invalid_data", "Too few folds hold rows of this target. Give `strength` a value.")
         sizes = np.array([weight[test].sum() for _, test in splits])
         whole, *walkers = (self._walker(each, start) for each in (objective, *folds))
         path: list[PathPoint] = []
         null, before, least, best = objective.at(start), np.inf, np.inf, (0.0, start)
+        reporting = self.terms.reporting_for(objective.n_outputs)
+        negligible = 1e-6 * null.deviance if self.terms.has_intercept else 1e-16 * objective.magnitude
         for strength in self._grid(objective, null).tolist():
             try:
                 point, reported = whole(strength)
@@ -118,24 +133,19 @@ class Shrinker:
                 break  # so weak a penalty no longer holds the weights
             deviance = float(deviances @ sizes / sizes.sum())
             error = np.sqrt((deviances - deviance) ** 2 @ sizes / sizes.sum() / (len(folds) - 1))
+            n_nonzero = int(np.count_nonzero(reported[self.scales > 0]))
             path.append(
-                PathPoint(
-                    strength=strength,
-                    deviance=finite(deviance),
-                    std_error=finite(error),
-                    n_nonzero=int(np.count_nonzero(reported[self.scales > 0])),
-                )
+                PathPoint(strength=strength, deviance=finite(deviance), std_error=finite(error), n_nonzero=n_nonzero)
             )
             if len(reported) <= _MOST_WEIGHTS_SHOWN:
-                intercepts = self.terms.reporting_for(objective.n_outputs) @ point.weights
-                path[-1]["estimates"] = np.where(self.scales > 0, reported, intercepts).tolist()
+                path[-1]["estimates"] = np.where(self.scales > 0, reported, reporting @ point.weights).tolist()
             if deviance < least:
                 least, best = deviance, (strength, point.weights)
-            # As glmnet does, stop once the fit is nearly perfect or has stopped improving.
-            gain = before - point.deviance
-            if point.deviance < 1e-3 * null.deviance or (
-                len(path) > 5 and gain < 1e-5 * (null.deviance - point.deviance)
-            ):
+            # glmnet's rules: the fit is nearly perfect, or has stopped improving. Alone they stop too soon when the
+            # columns, or the two parts of an elastic net, are on very different scales.
+            has_stalled = len(path) > 5 and before - point.deviance < 1e-5 * (null.deviance - point.deviance)
+            may_stop = has_stalled or point.deviance < 1e-3 * null.deviance or len(path) >= self.path_length
+            if may_stop and (deviance > least + error or not _has_more_to_fit(objective, point.weights, negligible)):
                 break
             before = point.deviance
         return path, *best
@@ -143,27 +153,25 @@ class Shrinker:
     def _grid(self, objective: Objective, null: Point) -> Floats:
         """From the strength at which a lasso keeps no weight, downwards in equal ratios."""
         penalised, alpha = self.scales > 0, self.spec.alpha
-        slopes = np.abs(
-            null.score / self.mapping.diagonal() if self.is_wide else self.coordinates.transposed @ null.score
-        )
-        top = (
-            (slopes[penalised] / self.scales[penalised]).max(initial=0) / objective.response.total_weight / (alpha or 1)
-        )
-        if alpha == 0:  # a ridge removes no weight, and acts against the curvature, whatever the target's units
+        if alpha:
+            slopes = np.abs(self.coordinates.transposed @ null.score)[penalised] / self.scales[penalised]
+            top = slopes.max(initial=0) / objective.response.total_weight / alpha
+        else:  # a ridge removes no weight, and acts against the curvature, whatever the target's units
             top = 1e3 * objective.typical_information
             if not self.spec.standardize:
                 top *= max(_spreads(self.terms, objective.design, objective.response.weight).max() ** 2, 1e-300)
-        depth = 1e-9 if alpha == 0 else 1e-4 if objective.response.n_rows > len(slopes) else 1e-2
-        return (top or 1.0) * np.geomspace(1, depth, _WIDE_PATH_LENGTH if self.is_wide else _PATH_LENGTH)
+        depth = 1e-9 if alpha == 0 else 1e-4 if objective.response.n_rows > len(penalised) else 1e-2
+        return (top or 1.0) * depth ** (np.arange(_MOST_LENGTHS * self.path_length) / (self.path_length - 1))
 
     def _walker(self, objective: Objective, start: Floats) -> Callable[[float], tuple[Point, Floats]]:
         """Fits one strength after another, each from the last, and gives the point and its reported weights."""
-        if self.is_wide:
-            loose, last = replace(objective, controls=Controls(tolerance=_PATH_TOLERANCE / 10)), [start]
+        if self.is_matrix_free:
+            loose = replace(objective, controls=Controls(tolerance=_PATH_TOLERANCE / 10))
 
             def by_descent(strength: float) -> tuple[Point, Floats]:
-                point, _ = descend(replace(loose, penalty=self.quadratic(loose, strength)), last.pop(), "lbfgs")
-                last.append(point.weights)
+                nonlocal start
+                point, _ = descend(replace(loose, penalty=self.quadratic(loose, strength)), start, "lbfgs")
+                start = point.weights
                 return point, self.mapping @ point.weights
 
             return by_descent

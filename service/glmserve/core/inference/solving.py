@@ -53,7 +53,7 @@ def solve_like(earlier: Solution, terms: Terms, design: Design, target: Target, 
 
 def has_closed_form(terms: Terms, method: Method) -> bool:
     solver = method.solver
-    is_plain = solver.type in ("auto", "direct") and not solver.trace and not method.is_wide
+    is_plain = solver.type in ("auto", "direct") and not (solver.trace or solver.start or method.is_wide)
     return is_plain and is_least_squares(method.family) and method.penalty is None and not terms.is_penalised
 
 
@@ -157,9 +157,12 @@ def _by_descent(name: str, is_wide: bool) -> Search:
         point, steps = descend(objective, start.weights, name)
         steps += earlier.iterations if earlier else 0
         if not is_wide:  # standard errors need the Hessian, and with it comes Newton's last step and every check
-            return replace(
-                by_newton(replace(objective, controls=Controls()), Start(point.weights), None), iterations=steps
+            # Far along a separating direction the gradient underflows, and Newton's method could not see it.
+            is_far = objective.family.link.is_unit_free and np.abs(point.weights - start.weights).max() > 10
+            finished = by_newton(
+                replace(objective, controls=Controls()), start if is_far else Start(point.weights), None
             )
+            return replace(finished, iterations=steps)
         n = len(point.weights)
         factor, pearson = Factor(np.empty((n, 0)), np.ones(n)), objective.pearson(point.weights)
         return Solution(objective.family, point.weights, factor, point.deviance, pearson, steps, NullSpace.empty(n))

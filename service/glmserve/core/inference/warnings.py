@@ -48,8 +48,10 @@ def fit_notices(terms: Terms, target: Target, solution: Solution, method: Method
         found.append(
             ("no_standard_errors", f"The model is too wide for standard errors, and its `edf` is rough.{unchecked}")
         )
-    if (path := solution.tuning.path) and len(path) >= 20 and solution.tuning.strength == path[-1]["strength"]:
-        found.append(("boundary", f"Cross-validation chose the weakest penalty tried, so {name} may need none."))
+    if (path := solution.tuning.path) and len(path) > 1 and solution.tuning.strength == path[-1]["strength"]:
+        found.append(
+            ("boundary", f"Cross-validation chose the weakest penalty tried, so {name} may need less, or none.")
+        )
     own_terms = {term.components[0].basis for term in terms.terms if len(term.components) == 1}
     for term in terms.terms:
         kinds = [terms.bases[part.basis].kind for part in term.components]

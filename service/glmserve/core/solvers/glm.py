@@ -68,7 +68,7 @@ def fit_glm(
         factor = solution.factor if tuned.penalty is objective.penalty else None
         objective, solution = tuned, search(tuned, Start(solution.weights, factor), solution)
     raise objective.controls.not_converged(
-        "θ, the power or a smoothness did not settle", "Give it a value, or use fewer terms."
+        "θ, the power or a smoothness did not settle", "Give `theta` or `power` a value, or use fewer or smaller terms."
     )
 
 

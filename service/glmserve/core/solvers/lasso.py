@@ -14,6 +14,8 @@ from glmserve.core.solvers.objective import Objective, Point
 from glmserve.core.solvers.rank import NullSpace
 from glmserve.core.solvers.solution import Solution
 
+_BARRIERS = np.logspace(-2, -8, 7)
+
 
 @kernel("f8[:,:], f8[:], f8[:], f8, i8, out f8[:], out f8[:]")
 def _sweep(gram: Floats, l1: Floats, l2: Floats, goal: float, most: int, u: Floats, pull: Floats) -> bool:
@@ -71,7 +73,7 @@ class ElasticNet:
 
     def __init__(self, objective: Objective, coordinates: Coordinates, start: Floats) -> None:
         self.objective, self.coordinates, self.iterations = replace(objective, penalty=None), coordinates, 0
-        self.u = coordinates.mapping @ start
+        self.u = self.inner = coordinates.mapping @ start
         self._accept(self.objective.at(start, objective.step_curvature))
         if self.point.gram is None:
             raise objective.controls.not_converged("no weights give a valid mean in every row", "Try another link.")
@@ -82,8 +84,20 @@ class ElasticNet:
             self.gram = np.ascontiguousarray(self.coordinates.transposed @ (self.coordinates.transposed @ point.gram).T)
 
     def solve(self, l1: Floats, l2: Floats, tolerance: float) -> None:
-        """Minimise deviance + 2Σ l1·|u| + Σ l2·u²."""
-        objective, controls, previous = self.objective, self.objective.controls, np.inf
+        """Minimise deviance + 2Σ l1·|u| + Σ l2·u². Steps would jam on a link's edge, so a barrier holds them off."""
+        if not self.objective.is_bounded:
+            self._descend(self.objective, l1, l2, tolerance)
+            return
+        self.u, pulls = self.inner, _BARRIERS[10 * tolerance <= _BARRIERS]
+        for pull in pulls:
+            held = replace(self.objective, barrier=pull)
+            self._accept(held.at(self.coordinates.inverse @ self.u, held.step_curvature))
+            self._descend(held, l1, l2, max(pull / 1e5, tolerance / 100))
+            self.inner = self.u if pull == pulls[0] else self.inner
+        self.point = self.objective.at(self.point.weights)
+
+    def _descend(self, objective: Objective, l1: Floats, l2: Floats, tolerance: float) -> None:
+        controls, previous = objective.controls, np.inf
 
         def cost(u: Floats) -> float:
             return float(2 * l1 @ np.abs(u) + l2 @ u**2)
@@ -99,19 +113,18 @@ class ElasticNet:
             # Along a path the first step is always taken, or else a slow drift would never be followed.
             if decrement <= goal and (iteration or not step.any()):
                 return
-            slow = iteration > 1 or (iteration == 1 and decrement > 0.01 * previous)
-            previous, length = (
-                decrement,
-                min(1.0, 0.9 * objective.room(self.point.weights, self.coordinates.inverse @ step)),
-            )
+            slow = objective.is_bounded or iteration > 1 or (iteration == 1 and decrement > 0.01 * previous)
+            rounding = 1e-12 * loss + 1e-14 * objective.magnitude * (decrement < 1e-8 * loss)
+            previous = decrement
+            length = min(1.0, 0.9 * objective.room(self.point.weights, self.coordinates.inverse @ step))
             for _ in range(50):
                 u = self.u + length * step
                 trial = objective.at(self.coordinates.inverse @ u, objective.step_curvature if slow else None)
-                if trial.loss + cost(u) <= loss - 0.01 * length * gain + 1e-12 * loss + 1e-14 * objective.magnitude * (
-                    decrement < 1e-8 * loss
-                ):
+                if trial.loss + cost(u) <= loss - 0.01 * length * gain + rounding:
                     break
                 length /= 2
+            else:
+                break
             self.u, self.iterations = u, self.iterations + 1
             self._accept(trial)
         raise controls.not_converged("the penalised weights were still moving", "Try a greater `strength`.")

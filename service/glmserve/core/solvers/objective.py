@@ -189,9 +189,11 @@ class Objective:
 
     def eta(self, block: Block, stored: Floats) -> Floats:
         eta = block.times(stored, self.response.offset)
-        if self.response.present is not None and self.held_out is None:
-            eta = np.where(self.response.present[block.rows], eta, self.typical_eta)
-        return eta
+        if self.response.present is None or (self.held_out is not None and not self.is_bounded):
+            return eta
+        (low, high), margin = self.eta_range, 1e-6 * abs(self.typical_eta)
+        absent = self.typical_eta if self.held_out is None else eta.clip(low + margin, high - margin)
+        return np.where(self.response.present[block.rows], eta, absent)
 
     def etas(self, weights: Floats) -> Floats:
         stored = self.design.layout.to_stored(weights)

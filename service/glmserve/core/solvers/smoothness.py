@@ -62,8 +62,10 @@ class Reml:
             row[np.searchsorted(self.penalised, roughness.functions)] = roughness.values
         self.mapping = terms.reporting[self.penalised]
         information = objective.response.total_weight * objective.typical_information
-        self.guess = np.log([information / len(r.values) / np.median(r.values) / 30 for r in self.roughnesses])
-        self.logs = self.guess
+        units = terms.reporting.diagonal() ** 2
+        sizes = [len(r.values) * np.median(r.values * units[r.functions]) for r in self.roughnesses]
+        self.logs = self.guess = np.log(information / np.array(sizes) / 30)
+        self.stride, self.last_change = np.ones(len(sizes)), np.zeros(len(sizes))
 
     def penalty(self, logs: Floats | None = None) -> Penalty:
         return Penalty.on(self.mapping, np.exp(self.logs if logs is None else logs) @ self.table)
@@ -112,9 +114,12 @@ class Reml:
                     break
             else:
                 break
-        if np.abs(taken - before).max() < 2e-3:
+        # Refitting moves the working problem, so a smoothness can overshoot back and forth. It is then slowed.
+        change = taken - before
+        self.stride[(change * self.last_change < 0) & (np.abs(change) > np.abs(self.last_change) / 2)] /= 2
+        if np.abs(change * self.stride).max() < 2e-3:
             return None
-        self.logs = logs
+        self.logs, self.last_change = self.logs + self.stride * (logs - self.logs), change
         return replace(objective, penalty=self.penalty())
 
 

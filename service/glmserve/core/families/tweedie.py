@@ -89,7 +89,7 @@ class _Series:
 
     def best(self, deviance: float, dispersion: float | None) -> tuple[float, float]:
         """The log-likelihood and φ: at the given φ, or else at the maximum, found by Newton's method on log φ."""
-        if deviance <= 0:
+        if deviance <= 0 or not (self.n_rows or dispersion):
             return np.nan, 0.0
         log_scale = float(np.log(dispersion or deviance / self.n_rows))
         for _ in range(60):
@@ -123,6 +123,8 @@ class _Series:
 def _pooled(points: Floats, weight: Floats | None, spacing: float) -> tuple[Floats, Floats]:
     """Grid points and weights that give the same weighted sum of any smooth function, by cubic interpolation."""
     weight = np.ones(len(points)) if weight is None else weight
+    if not len(points):
+        return points, weight
     position = (points - points.min()) / spacing
     size = int(position.max()) + 4
     if len(points) < 2 * size:

@@ -55,8 +55,9 @@ def test_unstandardised_ridge_has_its_closed_form_and_edf(api, data):
 
 
 @pytest.mark.parametrize("kind", ["lasso", "ridge"])
-def test_the_paths_curve_is_that_of_separate_fits(api, data, kind):
-    data["fold"] = np.arange(300) % 3
+@pytest.mark.parametrize("copies", [1, 4], ids=["few rows", "enough rows for the folds to share a Hessian"])
+def test_the_paths_curve_is_that_of_separate_fits(api, data, kind, copies):
+    data = {name: np.tile(values, copies) for name, values in (data | {"fold": np.arange(300) % 3}).items()}
     penalty, request = (
         {"type": kind, "standardize": False},
         {"formula": "binomial ~ x0 + I(x1 / 10) + I(x2 / 100)", "family": "binomial"},
@@ -69,8 +70,8 @@ def test_the_paths_curve_is_that_of_separate_fits(api, data, kind):
     assert best["estimates"] == pytest.approx(list(column(model).values()), abs=5e-3)
     fixed = api.fit(dataset_id=model["dataset_id"], penalty={**penalty, "strength": chosen["strength"]}, **request)
     assert column(fixed) == pytest.approx(column(model), abs=1e-7)
-    assert api.diagnose(fixed, cross_validation=folds)["cross_validation"]["deviance"] / 300 == pytest.approx(
-        best["deviance"], rel=1e-3
+    assert api.diagnose(fixed, cross_validation=folds)["cross_validation"]["deviance"] == pytest.approx(
+        300 * copies * best["deviance"], rel=1e-3
     )
     assert kind == "ridge" or chosen["path"][0]["n_nonzero"] == 0
 

@@ -12,6 +12,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from glmserve.api.tasks import upload_dataset
 from glmserve.api.warm_up import warm_up
 from glmserve.core.errors import RefusalError
 from glmserve.core.limits import Limits
@@ -54,6 +55,8 @@ def work(connection: Connection, limits: Limits) -> None:
                 _return_memory()
             task, payload = connection.recv()
             connection.send(_outcome(task, payload, context))
+            if task is upload_dataset:  # or the next fit would map the rows beside the memory that parsed them
+                _return_memory()
 
 
 def _outcome(task: Callable[[Any, Context], Any], payload: Any, context: Context) -> tuple[str, Any]:

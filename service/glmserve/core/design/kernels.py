@@ -70,7 +70,16 @@ def add_product(columns: Any, shift: Floats, scale: Floats, starts: Ints, values
 @kernel(f"{_BLOCK}, f8[:], out f8[:]", reorder=True)
 def add_sums(columns: Any, shift: Floats, scale: Floats, starts: Ints, values: Any, v: Floats, out: Floats) -> None:
     """out += Xᵀv"""
-    for j in range(len(columns)):
+    n_dense = len(columns)
+    for j in range(0, n_dense - 3, 4):
+        a, b, c, d = columns[j], columns[j + 1], columns[j + 2], columns[j + 3]
+        (sa, sb, sc, sd), (ta, tb, tc, td) = shift[j : j + 4], (0.0, 0.0, 0.0, 0.0)
+        for i in range(len(v)):
+            ta, tb = ta + (a[i] - sa) * v[i], tb + (b[i] - sb) * v[i]
+            tc, td = tc + (c[i] - sc) * v[i], td + (d[i] - sd) * v[i]
+        for m, total in enumerate((ta, tb, tc, td)):
+            out[j + m] += total * scale[j + m]
+    for j in range(n_dense - n_dense % 4, n_dense):
         x, center, total = columns[j], shift[j], 0.0
         for i in range(len(v)):
             total += (x[i] - center) * v[i]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from scipy import sparse
@@ -29,6 +29,9 @@ _MOST_FOR_DENSE_PATH = 400
 # The folds only rank strengths, so they are fitted more loosely than the final model.
 _PATH_TOLERANCE, _FINAL_TOLERANCE = 1e-6, 1e-17
 _MOST_WEIGHTS_SHOWN = 1000
+
+# Fits one strength after another, each from the last, and gives the point and its reported weights.
+_Walker = Callable[[float], tuple[Point, Floats]]
 
 
 def _spreads(terms: Terms, design: Design, weight: Floats | None) -> Floats:
@@ -118,7 +121,7 @@ class Shrinker:
             raise RefusalError("invalid_data", f"{problem} Give `strength` a value.")
         folds = [replace(objective, response=response.repeated(fit), held_out=weight * test) for fit, test in splits]
         sizes = np.array([weight[test].sum() for _, test in splits])
-        whole, *walkers = (self._walker(each, start) for each in (objective, *folds))
+        whole, *walkers = self._walkers(objective, folds, start)
         path: list[PathPoint] = []
         null, before, least, best = objective.at(start), np.inf, np.inf, (0.0, start)
         reporting = self.terms.reporting_for(objective.n_outputs)
@@ -163,22 +166,24 @@ class Shrinker:
         depth = 1e-9 if alpha == 0 else 1e-4 if objective.response.n_rows > len(penalised) else 1e-2
         return (top or 1.0) * depth ** (np.arange(_MOST_LENGTHS * self.path_length) / (self.path_length - 1))
 
-    def _walker(self, objective: Objective, start: Floats) -> Callable[[float], tuple[Point, Floats]]:
-        """Fits one strength after another, each from the last, and gives the point and its reported weights."""
+    def _walkers(self, whole: Objective, folds: list[Objective], start: Floats) -> list[_Walker]:
         if self.is_matrix_free:
-            loose = replace(objective, controls=Controls(tolerance=_PATH_TOLERANCE / 10))
+            return [self._by_descent(each, start) for each in (whole, *folds)]
+        guide = ElasticNet(whole, self.coordinates, start)
+        nets = [guide, *(ElasticNet(fold, self.coordinates, start, guide) for fold in folds)]
+        return [partial(self._by_newton, net) for net in nets]
 
-            def by_descent(strength: float) -> tuple[Point, Floats]:
-                nonlocal start
-                point, _ = descend(replace(loose, penalty=self.quadratic(loose, strength)), start, "lbfgs")
-                start = point.weights
-                return point, self.mapping @ point.weights
+    def _by_newton(self, net: ElasticNet, strength: float) -> tuple[Point, Floats]:
+        net.solve(*self.strengths(net.objective, strength), _PATH_TOLERANCE)
+        return net.point, net.u
 
-            return by_descent
-        net = ElasticNet(objective, self.coordinates, start)
+    def _by_descent(self, objective: Objective, start: Floats) -> _Walker:
+        loose = replace(objective, controls=Controls(tolerance=_PATH_TOLERANCE / 10))
 
-        def by_newton(strength: float) -> tuple[Point, Floats]:
-            net.solve(*self.strengths(objective, strength), _PATH_TOLERANCE)
-            return net.point, net.u
+        def walk(strength: float) -> tuple[Point, Floats]:
+            nonlocal start
+            point, _ = descend(replace(loose, penalty=self.quadratic(loose, strength)), start, "lbfgs")
+            start = point.weights
+            return point, self.mapping @ point.weights
 
-        return by_newton
+        return walk

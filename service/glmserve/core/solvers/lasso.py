@@ -71,11 +71,16 @@ class Coordinates:
 class ElasticNet:
     """Keeps its point and Hessian, so that one strength after another costs about a pass over the rows each."""
 
-    def __init__(self, objective: Objective, coordinates: Coordinates, start: Floats) -> None:
+    def __init__(
+        self, objective: Objective, coordinates: Coordinates, start: Floats, guide: "ElasticNet | None" = None
+    ) -> None:
+        """`guide` fits more of the same rows, a step ahead. Its Hessian is borrowed for as long as that serves."""
+        is_alike = objective.response.n_rows > 100 * len(start) and not objective.is_bounded
+        self.guide = guide if is_alike else None
         self.objective, self.coordinates, self.iterations = replace(objective, penalty=None), coordinates, 0
         self.u = self.inner = coordinates.mapping @ start
-        self._accept(self.objective.at(start, objective.step_curvature))
-        if self.point.gram is None:
+        self._accept(self.objective.at(start, None if self.guide else objective.step_curvature))
+        if self.point.loss == np.inf:
             raise objective.controls.not_converged("no weights give a valid mean in every row", "Try another link.")
 
     def _accept(self, point: Point) -> None:
@@ -98,6 +103,8 @@ class ElasticNet:
 
     def _descend(self, objective: Objective, l1: Floats, l2: Floats, tolerance: float) -> None:
         controls, previous = objective.controls, np.inf
+        if self.guide is not None:
+            self.gram = self.guide.gram * (objective.response.total_weight / self.guide.objective.response.total_weight)
 
         def cost(u: Floats) -> float:
             return float(2 * l1 @ np.abs(u) + l2 @ u**2)
@@ -114,6 +121,8 @@ class ElasticNet:
             if decrement <= goal and (iteration or not step.any()):
                 return
             slow = objective.is_bounded or iteration > 1 or (iteration == 1 and decrement > 0.01 * previous)
+            if self.guide is not None:
+                slow, self.guide = iteration > 2, None if iteration > 2 else self.guide
             rounding = 1e-12 * loss + 1e-14 * objective.magnitude * (decrement < 1e-8 * loss)
             previous = decrement
             length = min(1.0, 0.9 * objective.room(self.point.weights, self.coordinates.inverse @ step))

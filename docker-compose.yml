@@ -1,7 +1,7 @@
 services:
   glmserve:
     build: .
-    # The service has no access control, so it is published on loopback only.
+    # The key travels in plain HTTP, so the service is published on loopback only.
     ports:
       - "127.0.0.1:8000:8000"
     volumes:

@@ -1,15 +1,27 @@
-"""Restarts, and a worker process that dies."""
+"""Restarts, a worker process that dies, and a client that leaves."""
 
 import os
 import signal
+import time
+from contextlib import closing, contextmanager
+from http.client import HTTPConnection
 from pathlib import Path
 
 import numpy as np
+import orjson
 import pytest
 
 from harness import Server
 
 SMALL = {"x": [1, 2, 3, 4], "y": [1, 3, 2, 5]}
+needs_proc = pytest.mark.skipif(not Path("/proc/thread-self/children").exists(), reason="finds workers through /proc")
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
 
 
 def workers_of(server):
@@ -41,13 +53,44 @@ def test_memory_keeps_nothing_over_a_restart(tmp_path):
         assert not second.api.get("/datasets").json()["items"]
 
 
-@pytest.mark.skipif(not Path("/proc/thread-self/children").exists(), reason="finds the workers through /proc")
-def test_a_killed_worker_fails_at_most_one_request(server):
-    model = server.api.fit(SMALL, target="y")
-    workers = workers_of(server)
+def endless_fit(rng):
+    """Its rows are many enough for a file of their own."""
+    data = {"x": rng.normal(size=30_000), "y": rng.normal(size=30_000)}
+    solver = {"type": "gradient_descent", "learning_rate": 1e-12, "max_iterations": 1_000_000}
+    return orjson.dumps({"data": data, "target": "y", "solver": solver}, option=orjson.OPT_SERIALIZE_NUMPY)
+
+
+@contextmanager
+def under_way(server, folder, body):
+    with closing(HTTPConnection("127.0.0.1", server.api.base_url.port)) as connection:
+        connection.request("POST", "/fit", body)
+        eventually(lambda: list((folder / "datasets").iterdir()))
+        yield connection
+
+
+@needs_proc
+def test_a_worker_killed_while_idle_fails_no_request(server):
+    model, workers = server.api.fit(SMALL, target="y"), workers_of(server)
     for pid in workers:
         os.kill(pid, signal.SIGKILL)
-    first = server.api.send_data("/fit", SMALL, target="y")
     assert workers
-    assert first.status_code == 201 or (first.status_code == 503 and "retry-after" in first.headers)
     assert server.api.fit(SMALL, target="y")["fits"] == model["fits"]
+
+
+@needs_proc
+def test_a_worker_killed_in_a_fit_fails_it_and_leaves_nothing(tmp_path, rng):
+    with Server(tmp_path, workers=1) as server, under_way(server, tmp_path, endless_fit(rng)) as connection:
+        os.kill(*workers_of(server), signal.SIGKILL)
+        assert orjson.loads(connection.getresponse().read())["code"] == "worker_failed"
+        assert not list((tmp_path / "datasets").iterdir())
+        server.api.fit(SMALL, target="y")
+
+
+def test_a_full_queue_is_busy_until_a_client_leaves(tmp_path, rng):
+    with Server(tmp_path, workers=1, max_queue=0) as server:
+        with under_way(server, tmp_path, endless_fit(rng)):
+            refused = server.api.send_data("/fit", SMALL, target="y")
+            assert (refused.status_code, refused.json()["code"], refused.headers["retry-after"]) == (503, "busy", "1")
+        eventually(lambda: server.api.send_data("/fit", SMALL, target="y").status_code == 201)
+        assert len(server.api.get("/models").json()["items"]) == 1
+        assert not list((tmp_path / "datasets").iterdir())

@@ -10,13 +10,14 @@ from glmserve.api.multipart import split_parts
 from glmserve.api.payload import Payload
 from glmserve.core.errors import RefusalError, quote
 from glmserve.core.limits import Limits
-from glmserve.core.options import describe
+from glmserve.core.options import Options, describe
 from glmserve.schemas.data import Upload
 from glmserve.tables.files import as_utf8, looks_like_json, read_file, unzipped
 from glmserve.tables.json_data import from_json, parse_json
 from glmserve.tables.table import Table
 
 Request = TypeVar("Request", bound=Upload)
+Fields = TypeVar("Fields", bound=Options)
 
 
 def decode(payload: Payload, kind: type[Request], limits: Limits) -> tuple[Request, Table | None]:
@@ -43,6 +44,14 @@ def decode(payload: Payload, kind: type[Request], limits: Limits) -> tuple[Reque
     if file is not None:
         return request, read_file(file, request.encoding or _charset(content_type), limits)
     return request, None if data is None else from_json(data, limits)
+
+
+def decode_json(payload: Payload, kind: type[Fields], limits: Limits) -> Fields:
+    """For a request that carries no table."""
+    fields = parse_json(memoryview(payload.content()), limits)
+    if not isinstance(fields, dict):
+        raise RefusalError("invalid_request", "The body must be a JSON object.")
+    return _validated(kind, fields, limits)
 
 
 def _charset(content_type: str) -> str | None:
@@ -86,7 +95,7 @@ def _merged(given: dict[str, Any], texts: list[tuple[str, str]]) -> dict[str, An
     return given | {name: items[0] if len(items) == 1 else items for name, items in values.items()}
 
 
-def _validated(kind: type[Request], fields: dict[str, Any], limits: Limits) -> Request:
+def _validated(kind: type[Fields], fields: dict[str, Any], limits: Limits) -> Fields:
     level: list[Any] = [fields]
     for _ in range(limits.max_nesting):
         children = (item for node in level for item in (node.values() if isinstance(node, dict) else node))

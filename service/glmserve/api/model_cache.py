@@ -13,23 +13,23 @@ _LARGEST_MODEL = 2**21
 
 class ModelCache:
     def __init__(self, store: Store) -> None:
-        self._store, self._deletions = store, 0
+        self._store, self._changes = store, 0
         self._models: OrderedDict[str, StoredModel | None] = OrderedDict()
 
     async def small_model(self, model_id: str) -> StoredModel | None:
         if model_id in self._models:
             self._models.move_to_end(model_id)
             return self._models[model_id]
-        deletions = self._deletions
+        changes = self._changes
         model = await asyncio.to_thread(self._load, model_id)
-        if deletions == self._deletions:  # or else it may have been deleted while it was loading
+        if changes == self._changes:  # or else it may have been deleted, or its alias switched, while it was loading
             self._models[model_id] = model
             if len(self._models) > _MOST_MODELS:
                 self._models.popitem(last=False)
         return model
 
     def forget(self, model_id: str) -> None:
-        self._deletions += 1
+        self._changes += 1
         self._models.pop(model_id, None)
 
     def _load(self, model_id: str) -> StoredModel | None:

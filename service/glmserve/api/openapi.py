@@ -63,5 +63,9 @@ def document(app: FastAPI) -> dict[str, Any]:
     result = get_openapi(title=app.title, version=app.version, summary=app.summary, routes=app.routes)
     wanted = [(name, "validation", TypeAdapter(shape)) for name, shape in _shapes.items()]
     _, schemas = TypeAdapter.json_schemas(wanted, ref_template=_REFERENCE)  # type: ignore[arg-type]
-    result["components"] = {"schemas": schemas["$defs"]}
+    result["components"] = {
+        "schemas": schemas["$defs"],
+        "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}},
+    }
+    result["security"] = [{}, {"key": []}]  # a server on loopback may have no key
     return result

@@ -9,13 +9,20 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
+from glmserve.api.observing import ID_HEADER
 from glmserve.api.payload import BodyTooLargeError
 from glmserve.core.errors import ErrorCode, RefusalError, quote
 from glmserve.schemas.service import Problem
 from glmserve.tables.writing import to_json
 
 MEDIA_TYPE = "application/problem+json"
-_STATUSES: dict[ErrorCode, int] = {"not_found": 404, "in_use": 409, "data_unavailable": 409, "worker_failed": 503}
+_STATUSES: dict[ErrorCode, int] = {
+    "not_found": 404,
+    "in_use": 409,
+    "data_unavailable": 409,
+    "busy": 503,
+    "worker_failed": 503,
+}
 
 
 def problem(status: int, code: str, detail: str, headers: Mapping[str, str] | None = None, **extras: Any) -> Response:
@@ -46,8 +53,9 @@ def install(app: FastAPI) -> None:
 
     @app.exception_handler(ClientDisconnect)
     async def cut_short(request: Request, error: ClientDisconnect) -> Response:
-        return problem(422, "invalid_request", "The connection closed before the whole body arrived.")
+        return problem(422, "invalid_request", "The connection closed before the reply.")
 
     @app.exception_handler(Exception)
     async def failed(request: Request, error: Exception) -> Response:
-        return problem(500, "internal_error", "The service failed through a fault of its own. Its log has the details.")
+        detail = "The service failed through a fault of its own. Its log has the details."
+        return problem(500, "internal_error", detail, {ID_HEADER: request.scope.get(ID_HEADER, "")})

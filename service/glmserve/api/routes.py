@@ -4,20 +4,26 @@ import asyncio
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
+from datetime import datetime
 from importlib.metadata import version
 from typing import Annotated
 
 import numpy as np
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import APIRouter, Path, Query, Request, Response
+from fastapi.responses import PlainTextResponse
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
 from pydantic import Field
+from starlette.requests import ClientDisconnect
 
 from glmserve.api import tasks
-from glmserve.api.decoding import decode
+from glmserve.api.decoding import decode, decode_json
 from glmserve.api.model_cache import ModelCache
 from glmserve.api.openapi import documented
 from glmserve.api.payload import Payload, received
 from glmserve.api.pool import Pool
+from glmserve.core.errors import RefusalError
 from glmserve.core.options import Options
+from glmserve.schemas.aliases import NAME_PATTERN, Alias, AliasRequest
 from glmserve.schemas.data import Dataset, DatasetPage, DatasetRequest
 from glmserve.schemas.diagnostics import CompareRequest, Comparison, Diagnostics, DiagnosticsRequest
 from glmserve.schemas.fit import FitRequest, Model, ModelPage
@@ -30,6 +36,8 @@ from glmserve.workflows import predict
 from glmserve.workflows.context import Context
 
 router = APIRouter()
+Task = Callable[[Payload, Context], tasks.Reply]
+AliasName = Annotated[str, Path(pattern=NAME_PATTERN)]
 
 VERSION = version("glmserve")
 # A prediction this small takes less time than the hop to a worker would.
@@ -42,6 +50,7 @@ class Service:
     pool: Pool
     models: ModelCache
     context: Context
+    metrics: CollectorRegistry
 
 
 class Paging(Options):
@@ -55,6 +64,13 @@ class Paging(Options):
         return self.limit, None if self.cursor is None else int(self.cursor)
 
 
+class ModelFilter(Paging):
+    tag: str | None = None
+    """Only the models that have this tag."""
+    created_before: datetime | None = None
+    """Only those made before this date or time, which is in UTC unless it says otherwise."""
+
+
 def _service(request: Request) -> Service:
     service: Service = request.state.service
     return service
@@ -65,9 +81,24 @@ def _payload(request: Request) -> AbstractAsyncContextManager[Payload]:
     return received(request, service.store.scratch, service.context.limits)
 
 
-async def _in_worker(request: Request, task: Callable[[Payload, Context], tasks.Reply]) -> Response:
+async def _in_worker(request: Request, task: Task) -> Response:
     async with _payload(request) as payload:
-        return Response(*await _service(request).pool.run(task, payload))
+        return Response(*await _while_connected(request, task, payload))
+
+
+async def _while_connected(request: Request, task: Task, payload: Payload) -> tasks.Reply:
+    """Once the body has been read, the only message left to receive is that the client has gone."""
+    work = asyncio.create_task(_service(request).pool.run(task, payload))
+    gone = asyncio.ensure_future(request.receive())
+    gone.add_done_callback(lambda _: work.cancel())
+    try:
+        return await work
+    except asyncio.CancelledError:
+        if gone.done():
+            raise ClientDisconnect from None
+        raise
+    finally:
+        gone.cancel()
 
 
 @router.post("/predict", **documented("predict", Predictions, body=PredictRequest, files=tasks.FILE_TYPES))
@@ -75,7 +106,9 @@ async def score_rows(request: Request) -> Response:
     """Score rows with a stored model. `Accept` may ask for CSV, Arrow or Parquet."""
     service = _service(request)
     async with _payload(request) as payload:
-        return Response(*(await _at_once(payload, service) or await service.pool.run(tasks.score_rows, payload)))
+        return Response(
+            *(await _at_once(payload, service) or await _while_connected(request, tasks.score_rows, payload))
+        )
 
 
 async def _at_once(payload: Payload, service: Service) -> tasks.Reply | None:
@@ -101,6 +134,12 @@ async def _at_once(payload: Payload, service: Service) -> tasks.Reply | None:
 async def health() -> Response:
     """Answers once a fit would run at full speed."""
     return Response(to_json(Health(status="ok", version=VERSION)), media_type=tasks.JSON)
+
+
+@router.get("/metrics", response_class=PlainTextResponse, **documented("metrics", None))
+def metrics(request: Request) -> Response:
+    """Counts and times of requests, for Prometheus."""
+    return Response(generate_latest(_service(request).metrics), media_type=CONTENT_TYPE_LATEST)
 
 
 @router.post("/fit", **documented("fit", Model, status=201, body=FitRequest))
@@ -147,9 +186,9 @@ def delete_dataset(request: Request, dataset_id: str) -> None:
 
 
 @router.get("/models", **documented("list_models", ModelPage))
-def list_models(request: Request, paging: Annotated[Paging, Query()]) -> ModelPage:
+def list_models(request: Request, wanted: Annotated[ModelFilter, Query()]) -> ModelPage:
     """List the stored models."""
-    items, cursor = _service(request).store.list_models(*paging.window)
+    items, cursor = _service(request).store.list_models(*wanted.window, wanted.tag, wanted.created_before)
     return ModelPage(items=items, next_cursor=cursor)
 
 
@@ -165,3 +204,30 @@ async def delete_model(request: Request, model_id: str) -> None:
     service = _service(request)
     await asyncio.to_thread(service.store.delete_model, model_id)
     service.models.forget(model_id)
+
+
+@router.put("/aliases/{name}", **documented("set_alias", Alias, body=AliasRequest))
+async def set_alias(request: Request, name: AliasName) -> Alias:
+    """Give a model a name that serves wherever its ID does, or switch the name to another model."""
+    service = _service(request)
+    async with _payload(request) as payload:
+        if not isinstance(payload.body, bytes):  # too large to parse on the event loop
+            raise RefusalError("invalid_request", "The body holds more than a `model_id`.")
+        asked = decode_json(payload, AliasRequest, service.context.limits)
+    model_id = await asyncio.to_thread(service.store.set_alias, name, asked.model_id)
+    service.models.forget(name)
+    return Alias(name=name, model_id=model_id)
+
+
+@router.get("/aliases/{name}", **documented("get_alias", Alias))
+def get_alias(request: Request, name: str) -> Alias:
+    """Say which model an alias names."""
+    return Alias(name=name, model_id=_service(request).store.alias(name))
+
+
+@router.delete("/aliases/{name}", **documented("delete_alias", None, status=204))
+async def delete_alias(request: Request, name: str) -> None:
+    """Delete an alias. Its model stays."""
+    service = _service(request)
+    await asyncio.to_thread(service.store.delete_alias, name)
+    service.models.forget(name)

@@ -4,17 +4,13 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 import orjson
-from pydantic import ValidationError
 
-from glmserve.api.decoding import decode
+from glmserve.api.decoding import decode, decode_json
 from glmserve.api.payload import Payload
-from glmserve.core.errors import RefusalError
-from glmserve.core.options import describe
 from glmserve.schemas.data import DatasetRequest
 from glmserve.schemas.diagnostics import CompareRequest, DiagnosticsRequest
 from glmserve.schemas.fit import FitRequest
 from glmserve.schemas.predict import Predictions, PredictRequest
-from glmserve.tables.json_data import parse_json
 from glmserve.tables.writing import FileFormat, to_file, to_json
 from glmserve.workflows import compare, datasets, diagnose, fit, predict
 from glmserve.workflows.context import Context
@@ -57,12 +53,7 @@ def diagnose_model(payload: Payload, context: Context) -> Reply:
 
 
 def compare_models(payload: Payload, context: Context) -> Reply:
-    fields = parse_json(memoryview(payload.content()), context.limits)
-    try:
-        request = CompareRequest.model_validate(fields)
-    except ValidationError as error:
-        raise RefusalError("invalid_request", describe(error, fields)) from None
-    return Reply(to_json(compare.compare(request, context)))
+    return Reply(to_json(compare.compare(decode_json(payload, CompareRequest, context.limits), context)))
 
 
 def as_accepted(predictions: Predictions, accept: str) -> Reply:

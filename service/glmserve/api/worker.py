@@ -54,6 +54,7 @@ def work(connection: Connection, limits: Limits) -> None:
             if not connection.poll(_IDLE_SECONDS):
                 _return_memory()
             task, payload = connection.recv()
+            connection.send(("begun", None))
             connection.send(_outcome(task, payload, context))
             if task is upload_dataset:  # or the next fit would map the rows beside the memory that parsed them
                 _return_memory()

@@ -20,6 +20,7 @@ ErrorCode = Literal[
     "not_found",
     "in_use",
     "data_unavailable",
+    "busy",
     "worker_failed",
 ]
 

@@ -61,6 +61,8 @@ class FitSpec(Reading):
     solver: SolverSpec = AUTO_SOLVER
     level: ConfidenceLevel = 0.95
     """Of the coefficients' intervals."""
+    tags: list[Annotated[str, Field(min_length=1, max_length=200)]] = Field([], max_length=100)
+    """For finding the model later, with `GET /models?tag=`."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -156,6 +158,7 @@ class ModelSummary(TypedDict):
     created_at: str
     target: list[str]
     family: str
+    tags: list[str]
 
 
 class ModelPage(TypedDict):

@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from sqlalchemy.exc import IntegrityError
 from glmserve.core.errors import RefusalError, listing, quote
 from glmserve.schemas.data import Dataset
 from glmserve.store.interface import NewDataset, NewModel, unpacked
-from glmserve.store.schema import VERSION, datasets, metadata, models, store_format
+from glmserve.store.schema import VERSION, aliases, datasets, metadata, models, store_format, tags
 
 # A file that no record names is a failed upload once it is this old. A younger one may be another server's.
 _ABANDONED_SECONDS = 3600
@@ -90,12 +91,15 @@ class Database:
                 connection.execute(_ADD_DATASET, record)
             if model is not None:
                 ids = {"id": model.about["model_id"], "dataset_id": model.about["dataset_id"]}
+                created_at = datetime.fromisoformat(model.about["created_at"]).replace(tzinfo=None)
                 try:
-                    connection.execute(_ADD_MODEL, ids | model._asdict())
+                    connection.execute(_ADD_MODEL, {**ids, "created_at": created_at, **model._asdict()})
                 except IntegrityError:
                     raise RefusalError(
                         "not_found", "The dataset was deleted while the model was being fitted."
                     ) from None
+                for tag in set(model.about["tags"]):
+                    connection.execute(tags.insert(), {"tag": tag, "model_id": ids["id"]})
 
     def dataset(self, dataset_id: str) -> Dataset:
         about: Dataset = self._read(datasets.c.about, dataset_id)
@@ -113,8 +117,35 @@ class Database:
     def list_datasets(self, limit: int, cursor: int | None) -> tuple[list[Any], str | None]:
         return self._page(datasets, datasets.c.listed, limit, cursor)
 
-    def list_models(self, limit: int, cursor: int | None) -> tuple[list[Any], str | None]:
-        return self._page(models, sql.true(), limit, cursor)
+    def list_models(
+        self, limit: int, cursor: int | None, tag: str | None, before: datetime | None
+    ) -> tuple[list[Any], str | None]:
+        shown: sql.ColumnElement[bool] = sql.true()
+        if tag is not None:
+            shown &= models.c.id.in_(sql.select(tags.c.model_id).where(tags.c.tag == tag))
+        if before is not None:
+            before = before.replace(year=min(max(before.year, 4), 9996))  # so that no zone takes it out of range
+            shown &= models.c.created_at < before.replace(tzinfo=None) - (before.utcoffset() or timedelta())
+        return self._page(models, shown, limit, cursor)
+
+    def alias(self, name: str) -> str:
+        return str(self._read(aliases.c.model_id, name))
+
+    def set_alias(self, name: str, model_id: str) -> str:
+        if name.startswith("model_"):
+            raise RefusalError("invalid_request", "An alias cannot begin with 'model_', as the IDs of models do.")
+        with self._transaction() as connection:
+            found = connection.scalar(sql.select(models.c.id).where(_is_named(models, model_id)))
+            if found is None:
+                raise _not_found(models, model_id)
+            connection.execute(aliases.delete().where(aliases.c.id == name))
+            connection.execute(aliases.insert(), {"id": name, "model_id": found})
+        return str(found)
+
+    def delete_alias(self, name: str) -> None:
+        with self._transaction() as connection:
+            if not connection.execute(aliases.delete().where(aliases.c.id == name)).rowcount:
+                raise _not_found(aliases, name)
 
     def delete_dataset(self, dataset_id: str) -> None:
         with self._transaction() as connection:
@@ -129,6 +160,10 @@ class Database:
     def delete_model(self, model_id: str) -> None:
         """Data that was sent inline goes with its last model."""
         with self._transaction() as connection:
+            if names := connection.scalars(
+                sql.select(aliases.c.id).join(models).where(_is_named(models, model_id))
+            ).all():
+                raise RefusalError("in_use", f"The model has aliases. Switch or delete them first: {listing(names)}.")
             row = connection.execute(
                 models.delete().where(models.c.id == model_id).returning(models.c.dataset_id)
             ).first()
@@ -147,7 +182,7 @@ class Database:
 
     def _read(self, column: sql.Column[Any], identifier: str) -> Any:
         with self._transaction() as connection:
-            row = connection.execute(sql.select(column).where(column.table.c.id == identifier)).first()
+            row = connection.execute(sql.select(column).where(_is_named(column.table, identifier))).first()
         if row is None:
             raise _not_found(column.table, identifier)
         return row[0]
@@ -164,6 +199,16 @@ class Database:
 _ADD_DATASET, _ADD_MODEL = datasets.insert(), models.insert()
 
 
+def _is_named(table: sql.Table, identifier: str) -> sql.ColumnElement[bool]:
+    """A model answers to its aliases too."""
+    if table is not models:
+        return table.c.id == identifier
+    aliased = sql.select(aliases.c.model_id).where(aliases.c.id == identifier).correlate(None).scalar_subquery()
+    return models.c.id == sql.func.coalesce(aliased, identifier)
+
+
 def _not_found(table: sql.Table, identifier: str) -> RefusalError:
+    if table is aliases:
+        return RefusalError("not_found", f"There is no alias {quote(identifier)}.")
     kind = table.name.removesuffix("s")
     return RefusalError("not_found", f"There is no {kind} {quote(identifier)}. GET /{table.name} lists them.")

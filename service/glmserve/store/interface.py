@@ -34,7 +34,8 @@ class Store(Protocol):
 
     def dataset_rows(self, dataset_id: str) -> bytes | Path: ...
 
-    def model(self, model_id: str) -> bytes: ...
+    def model(self, model_id: str) -> bytes:
+        """By its ID or an alias."""
 
 
 def packed(text: bytes) -> bytes:

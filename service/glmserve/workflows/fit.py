@@ -45,6 +45,7 @@ def fit(request: FitRequest, sent: Table | None, context: Context) -> Fitted:
             created_at=reply["created_at"],
             target=list(estimates),
             family=spec.family,
+            tags=spec.tags,
         )
         body = to_json(reply)
         context.store.add(dataset, NewModel(about, packed(body), model.to_bytes()))

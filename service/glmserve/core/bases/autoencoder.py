@@ -6,18 +6,19 @@ the rows, and a weak pull towards that layout keeps the code evenly spaced, whic
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import Field
 from scipy.optimize import minimize
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import dijkstra, minimum_spanning_tree
 from scipy.spatial.distance import pdist, squareform
 
 from glmserve.core.arrays import Array, Floats
-from glmserve.core.bases.base import Basis, Form, Inputs, Part
+from glmserve.core.bases.base import Basis, Form
 from glmserve.core.bases.centers import standardized
+from glmserve.core.bases.pca import ReductionSpec
 from glmserve.core.frame import Frame
 
 _HIDDEN_UNITS = 24
@@ -62,23 +63,12 @@ class Autoencoder(Basis):
         return {**shown, "hidden_units": len(self.hidden)}
 
 
-class AutoencoderSpec(Part):
+class AutoencoderSpec(ReductionSpec):
     """The code layer of a small autoencoder, trained on the standardised inputs."""
 
     type: Literal["autoencoder"]
-    inputs: Inputs
-    components: int = Field(ge=1)
     seed: int = Field(0, ge=0, lt=2**63)
     """Chooses the starting weights and, of many rows, those to train on."""
-
-    @model_validator(mode="after")
-    def _enough_inputs(self) -> Self:
-        if self.components > len(self.inputs):
-            raise ValueError(f"`components` cannot exceed the number of inputs, {len(self.inputs)}.")
-        return self
-
-    def count_functions(self, frame: Frame) -> int:
-        return self.components
 
     def learn(self, frame: Frame, frequency: Floats | None) -> Autoencoder:
         n_inputs = len(self.inputs)

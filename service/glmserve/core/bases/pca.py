@@ -33,14 +33,11 @@ class Components(Basis):
         return result
 
 
-class PcaSpec(Part):
-    """The leading principal components of the inputs, each signed so that its largest loading is positive."""
+class ReductionSpec(Part):
+    """Many inputs reduced to a few components."""
 
-    type: Literal["pca"]
     inputs: Inputs
     components: int = Field(ge=1)
-    standardize: bool = True
-    """Whether to scale each input by its standard deviation first."""
 
     @model_validator(mode="after")
     def _enough_inputs(self) -> Self:
@@ -50,6 +47,14 @@ class PcaSpec(Part):
 
     def count_functions(self, frame: Frame) -> int:
         return self.components
+
+
+class PcaSpec(ReductionSpec):
+    """The leading principal components of the inputs, each signed so that its largest loading is positive."""
+
+    type: Literal["pca"]
+    standardize: bool = True
+    """Whether to scale each input by its standard deviation first."""
 
     def learn(self, frame: Frame, frequency: Floats | None) -> Components:
         need = 8 * len(self.inputs) * (3 * frame.n_rows + 4 * len(self.inputs))

@@ -45,6 +45,13 @@ def test_another_address_gets_a_private_key_that_lasts(tmp_path):
         api_key(settings)
 
 
+def test_a_key_is_trimmed_and_cannot_be_blank(monkeypatch):
+    assert api_key(Settings(api_key="abc\n")) == "abc"
+    monkeypatch.setenv("GLMSERVE_API_KEY", "")
+    with pytest.raises(ValueError, match="blank"):
+        Settings()
+
+
 def test_a_key_guards_every_route_and_stays_out_of_the_log(tmp_path, capfd):
     with Server(tmp_path, workers=1, api_key="open-sesame") as server:
         api = server.api

@@ -93,4 +93,5 @@ def test_a_full_queue_is_busy_until_a_client_leaves(tmp_path, rng):
             assert (refused.status_code, refused.json()["code"], refused.headers["retry-after"]) == (503, "busy", "1")
         eventually(lambda: server.api.send_data("/fit", SMALL, target="y").status_code == 201)
         assert len(server.api.get("/models").json()["items"]) == 1
+        assert 'route="POST /fit",status="499"} 1.0' in server.api.get("/metrics").text
         assert not list((tmp_path / "datasets").iterdir())

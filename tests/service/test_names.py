@@ -62,7 +62,7 @@ def test_a_failed_switch_leaves_the_alias(api):
 
 
 def test_models_are_found_by_tag_and_age(api):
-    first, second, third = (line(api, 1, tags=tags) for tags in (["50%", "50%"], ["50%", "b"], ["505"]))
+    first, second, third = (line(api, 1, tags=tags) for tags in (["50%", "50%"], ["50%", "b"], "505"))
 
     def found(**query):
         return [item["model_id"] for item in api.get("/models", params=query).json()["items"]]
@@ -71,5 +71,6 @@ def test_models_are_found_by_tag_and_age(api):
     assert found(tag="50%", created_before=second["created_at"]) == [first["model_id"]]
     assert found(tag="505", created_before=third["created_at"].replace("Z", "-01:00")) == [third["model_id"]]
     assert found(created_before="0001-01-01T00:00:00+05:00") == found(created_before="2000-01-01") == []
+    assert api.get("/models?created_before=2099").status_code == 422
     assert api.delete(f"/models/{second['model_id']}").status_code == 204
     assert found(tag="b") == []

@@ -43,12 +43,14 @@ class _Budget:
     def __init__(self, size: int) -> None:
         self._free, self._changed = size, threading.Condition()
 
-    def exchange(self, held: int, wanted: int) -> int:
+    def exchange(self, held: int, wanted: int, cancelled: threading.Event) -> int:
         """Give back what is held before waiting, so that two requests never wait for each other."""
         with self._changed:
             self._free += held
             self._changed.notify_all()
-            self._changed.wait_for(lambda: self._free >= wanted)
+            while not self._changed.wait_for(lambda: self._free >= wanted, _GRACE_SECONDS):
+                if cancelled.is_set():
+                    return 0
             self._free -= wanted
         return wanted
 
@@ -142,12 +144,12 @@ class Pool:
         try:
             while (message := worker.next_message(cancelled))[0] == "call":
                 method, arguments = message[1]
-                result: object
+                result: object = None
+                if method == "wait_for_memory":
+                    held = self._budget.exchange(held, arguments[0], cancelled)
                 if cancelled.is_set():
                     result = RefusalError("worker_failed", "The request was cancelled.")
-                elif method == "wait_for_memory":
-                    result = held = self._budget.exchange(held, *arguments)
-                else:
+                elif method != "wait_for_memory":
                     result = self._ask_store(method, arguments)
                 if method == "dataset_path" and isinstance(result, Path):
                     drafts.append(result)
@@ -155,7 +157,7 @@ class Pool:
                     drafts.clear()
                 worker.connection.send(result)
         finally:
-            self._budget.exchange(held, 0)
+            self._budget.exchange(held, 0, cancelled)
         return message[0], message[1]
 
     def _ask_store(self, method: str, arguments: tuple[Any, ...]) -> Any:

@@ -53,7 +53,7 @@ def install(app: FastAPI) -> None:
 
     @app.exception_handler(ClientDisconnect)
     async def cut_short(request: Request, error: ClientDisconnect) -> Response:
-        return problem(422, "invalid_request", "The connection closed before the reply.")
+        return Response(status_code=499)  # nobody reads it, but the log tells it from bad input
 
     @app.exception_handler(Exception)
     async def failed(request: Request, error: Exception) -> Response:

@@ -12,7 +12,7 @@ import numpy as np
 from fastapi import APIRouter, Path, Query, Request, Response
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
-from pydantic import Field
+from pydantic import Field, field_validator
 from starlette.requests import ClientDisconnect
 
 from glmserve.api import tasks
@@ -69,6 +69,12 @@ class ModelFilter(Paging):
     """Only the models that have this tag."""
     created_before: datetime | None = None
     """Only those made before this date or time, which is in UTC unless it says otherwise."""
+
+    @field_validator("created_before", mode="before")
+    @classmethod
+    def _is_a_date(cls, text: str | None) -> datetime | None:
+        """Pydantic alone would read 2027 as seconds since 1970."""
+        return None if text is None else datetime.fromisoformat(text)
 
 
 def _service(request: Request) -> Service:

@@ -4,7 +4,7 @@ from typing_extensions import TypedDict
 
 from glmserve.core.options import Options
 
-NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$"
+NAME_PATTERN = r"^[A-Za-z0-9_-][A-Za-z0-9._-]{0,99}$"
 
 
 class AliasRequest(Options):

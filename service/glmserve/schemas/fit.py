@@ -18,6 +18,7 @@ from glmserve.core.options import Positive, Variable
 from glmserve.schemas.data import Reading, WithData, one_or_many
 
 ConfidenceLevel = Annotated[FiniteFloat, Field(gt=0, lt=1)]
+Tag = Annotated[str, Field(min_length=1, max_length=200)]
 
 
 class FitSpec(Reading):
@@ -61,7 +62,7 @@ class FitSpec(Reading):
     solver: SolverSpec = AUTO_SOLVER
     level: ConfidenceLevel = 0.95
     """Of the coefficients' intervals."""
-    tags: list[Annotated[str, Field(min_length=1, max_length=200)]] = Field([], max_length=100)
+    tags: Annotated[list[Tag], Field(max_length=100), one_or_many(str)] = Field(default=[])
     """For finding the model later, with `GET /models?tag=`."""
 
     @model_validator(mode="after")

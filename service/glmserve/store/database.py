@@ -35,7 +35,9 @@ class Database:
         for path in (self.folder, self.scratch, self._files):
             path.mkdir(mode=0o700, parents=True, exist_ok=True)
         url = sql.URL.create("sqlite", database=None if folder is None else str(self.folder / "glmserve.sqlite"))
-        self._engine = sql.create_engine(url, poolclass=sql.StaticPool, connect_args={"check_same_thread": False})
+        self._engine = sql.create_engine(
+            url, poolclass=sql.StaticPool, hide_parameters=True, connect_args={"check_same_thread": False}
+        )
         self._connection, self._lock = self._engine.connect(), threading.Lock()
         for pragma in (
             "journal_mode=WAL",

@@ -31,10 +31,6 @@ class Finding:
     remedy: str | None = None
     change: dict[str, Any] | None = None
 
-    @property
-    def is_trouble(self) -> bool:
-        return self.verdict in ("caution", "violated")
-
     def allowed_for(self, covariance: str, rest: str = "") -> "Finding":
         """The same departure, in a model whose standard errors do not rest on the assumption."""
         message = f"{self.message} The {covariance} covariance allows for this, so the standard errors hold. {rest}"

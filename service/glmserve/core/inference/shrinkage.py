@@ -17,6 +17,7 @@ from glmserve.core.inference.method import Shrinkage
 from glmserve.core.inference.statistics import finite
 from glmserve.core.solvers.controls import Controls
 from glmserve.core.solvers.first_order import descend
+from glmserve.core.solvers.glm import Search
 from glmserve.core.solvers.lasso import Coordinates, ElasticNet
 from glmserve.core.solvers.objective import Objective, Point
 from glmserve.core.solvers.penalty import Penalty
@@ -100,7 +101,7 @@ class Shrinker:
         strength = 0.01 * objective.typical_information * objective.response.total_weight
         return replace(objective, penalty=Penalty.on(self.mapping, strength * self.scales**2))
 
-    def lasso(self, strength: float) -> Callable[[Objective, Start, Solution | None], Solution]:
+    def lasso(self, strength: float) -> Search:
         def search(objective: Objective, start: Start, earlier: Solution | None) -> Solution:
             net, amounts = ElasticNet(objective, self.coordinates, start.weights), self.strengths(objective, strength)
             net.solve(*amounts, objective.controls.tolerance or _FINAL_TOLERANCE)

@@ -34,5 +34,5 @@ openapi: .venv/.installed
 	touch $@
 
 .venv/.group-%: .venv/.installed
-	$(INSTALL) --group $*
+	$(INSTALL) --group $* --editable ".[dask,onnx,postgres]"
 	touch $@

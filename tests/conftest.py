@@ -1,6 +1,11 @@
+from contextlib import closing
+
 import numpy as np
 import pytest
 
+from glmserve.settings import Settings
+from glmserve.store.database import Database
+from glmserve.workflows.context import Context
 from harness import Server
 
 
@@ -13,6 +18,14 @@ def server(tmp_path_factory):
 @pytest.fixture
 def api(server):
     return server.api
+
+
+@pytest.fixture
+def context():
+    """For calling workflows in this process."""
+    settings = Settings(store="memory")
+    with closing(Database(settings)) as store:
+        yield Context(store, settings, store.folder.scratch / "test")
 
 
 @pytest.fixture

@@ -8,6 +8,7 @@ import time
 
 import httpx
 import orjson
+import psutil
 
 
 class Api(httpx.Client):
@@ -39,6 +40,16 @@ class Api(httpx.Client):
         reply = self.expect(200, "/diagnostics", data, model_id=model["model_id"], **fields)
         return next(iter(reply["diagnostics"].values()))
 
+    def begin(self, route, data=None, headers=None, **fields):
+        """Starts a job, and gives its address."""
+        response = self.send_data(route, data, {"Prefer": "respond-async", **(headers or {})}, **fields)
+        assert response.status_code == 202, response.text
+        return response.headers["location"]
+
+    def ended(self, job):
+        eventually(lambda: self.get(job).json()["status"] not in ("queued", "running"))
+        return self.get(job).json()
+
     def refusal(self, route, data=None, **fields):
         return self.expect(422, route, data, **fields)
 
@@ -55,6 +66,9 @@ class Server:
         self.url = f"http://127.0.0.1:{port}"
         self.api = Api(base_url=self.url, timeout=120, trust_env=False)
 
+    def workers(self):
+        return [child for child in psutil.Process(self.process.pid).children() if "spawn_main" in str(child.cmdline())]
+
     def __enter__(self):
         deadline = time.monotonic() + 300
         while self.process.poll() is None and time.monotonic() < deadline:
@@ -70,6 +84,21 @@ class Server:
         self.api.close()
         self.process.terminate()
         self.process.wait(60)
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 60
+    while not (result := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+    return result
+
+
+def endless_fit():
+    """A request whose rows are many enough for a file of their own."""
+    data = {"x": [row % 7 for row in range(30_000)], "y": [row % 11 + row % 7 for row in range(30_000)]}
+    solver = {"type": "gradient_descent", "learning_rate": 1e-12, "max_iterations": 1_000_000}
+    return {"data": data, "target": "y", "solver": solver}
 
 
 def only_fit(model):

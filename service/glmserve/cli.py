@@ -1,7 +1,6 @@
 """The `glmserve` command. Heavy imports wait until a command needs them."""
 
 import json
-import logging
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -29,30 +28,32 @@ def serve(
     api_key: Annotated[str | None, _option("The key that callers must send.", "none on loopback, else made")] = None,
 ) -> None:
     """Start the service. Each option is also a variable, such as GLMSERVE_DATA_DIR."""
-    import uvicorn
+    settings = _settings(
+        host=host, port=port, store=store, data_dir=data_dir, memory_limit=memory_limit, api_key=api_key
+    )
+    from glmserve.api import serving
+
+    serving.serve(settings)
+
+
+def _settings(**flags: Any) -> Any:
     from pydantic import ValidationError
 
     from glmserve.core.options import describe
     from glmserve.settings import Settings
 
-    flags = {"host": host, "port": port, "store": store, "data_dir": data_dir, "memory_limit": memory_limit}
-    flags["api_key"] = api_key
     try:
-        settings = Settings(**{name: value for name, value in flags.items() if value is not None})  # type: ignore[arg-type]
+        return Settings(**{name: value for name, value in flags.items() if value is not None})
     except ValidationError as error:
         raise typer.BadParameter(describe(error, dict.fromkeys(Settings.model_fields))) from None
-    typer.echo("Starting glmserve. The first start compiles its kernels, which takes about half a minute.", err=True)
 
-    from glmserve.api.access import KEY_FILE, needs_key_file
-    from glmserve.api.app import create_app
 
-    if needs_key_file(settings):
-        typer.echo(f"Callers must send the API key in {(settings.data_dir / KEY_FILE).resolve()}.", err=True)
-    requests = logging.getLogger("glmserve.requests")
-    requests.addHandler(logging.StreamHandler())
-    requests.setLevel(logging.INFO if settings.log_requests else logging.WARNING)
-    # Uvicorn's own log of requests shows query strings, which can hold a formula and column names.
-    uvicorn.run(create_app(settings), host=settings.host, port=settings.port, access_log=False, timeout_keep_alive=75)
+@app.command()
+def backup(destination: Path, data_dir: Path | None = None) -> None:
+    """Copy an SQLite store, even while it is in use. To restore, serve the copy with --data-dir."""
+    from glmserve.store.backup import back_up
+
+    back_up(_settings(data_dir=data_dir).data_dir, destination)
 
 
 @app.command()

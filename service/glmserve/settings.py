@@ -1,12 +1,22 @@
 """Every setting, declared once. Each is also a variable: `data_dir` is GLMSERVE_DATA_DIR."""
 
 from pathlib import Path
-from typing import Literal
 
-from pydantic import Field, SecretStr, field_validator
+from pydantic import ByteSize, Field, SecretStr, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from glmserve.core.limits import Limits
+from glmserve.core.parallel import cpu_count
+
+WORKER_ENVIRONMENT = {
+    # Rows are spread over threads a block at a time, so BLAS must not add threads of its own.
+    **dict.fromkeys(("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1"),
+    # Reuse freed memory: touching fresh pages can cost more than the arithmetic done in them.
+    "MALLOC_ARENA_MAX": "1",
+    "MALLOC_MMAP_THRESHOLD_": str(2**25),
+    "MALLOC_TRIM_THRESHOLD_": str(2**28),
+    "ARROW_DEFAULT_MEMORY_POOL": "system",
+}
 
 
 class Settings(BaseSettings, Limits):
@@ -15,11 +25,22 @@ class Settings(BaseSettings, Limits):
     host: str = Field("127.0.0.1", description="The address to listen on.")
     port: int = Field(8000, ge=0, le=65_535, description="The port to listen on.")
     api_key: SecretStr | None = Field(None, description="Made for any `host` but loopback, if not given.")
-    store: Literal["sqlite", "memory"] = Field("sqlite", description="Where models and datasets are kept.")
-    data_dir: Path = Field(Path("glmserve-data"), description="The folder of the SQLite store.")
+    store: SecretStr = Field(SecretStr("sqlite"), description="`sqlite`, `memory`, or a PostgreSQL URL.")
+    data_dir: Path = Field(Path("glmserve-data"), description="The folder of the store's files.")
     workers: int | None = Field(None, ge=1, description="Worker processes. By default one for each core, from 2 to 4.")
     max_queue: int = Field(256, ge=0, description="Requests that may wait for a worker. Further ones answer `busy`.")
+    max_memory_store_size: ByteSize = Field(ByteSize(2**32), gt=0, description="All that the memory store may hold.")
+    keep_jobs_hours: float = Field(24, ge=0.01, le=10**6, description="How long a job is kept once it has ended.")
+    drain_seconds: int = Field(25, ge=0, description="How long a stop waits for requests, and then for jobs.")
     log_requests: bool = Field(True, description="Whether to write a line of JSON for each request.")
+
+    @field_validator("store")
+    @classmethod
+    def _known_store(cls, store: SecretStr) -> SecretStr:
+        place = store.get_secret_value()
+        if place not in ("sqlite", "memory") and not place.startswith(("postgresql://", "postgres://")):
+            raise ValueError("give `sqlite`, `memory`, or a URL that begins with postgresql://.")
+        return store
 
     @field_validator("api_key")
     @classmethod
@@ -30,5 +51,5 @@ class Settings(BaseSettings, Limits):
         return key
 
     @property
-    def limits(self) -> Limits:
-        return Limits(**{name: getattr(self, name) for name in Limits.model_fields})
+    def n_workers(self) -> int:
+        return self.workers or min(max(cpu_count(), 2), 4)

@@ -3,12 +3,9 @@ import pytest
 from scipy import stats
 
 from glmserve.core.diagnostics import bootstrap
-from glmserve.core.limits import Limits
 from glmserve.schemas.diagnostics import DiagnosticsRequest
 from glmserve.schemas.fit import FitRequest
-from glmserve.store.database import Database
 from glmserve.tables.json_data import from_json
-from glmserve.workflows.context import Context
 from glmserve.workflows.diagnose import diagnose
 from glmserve.workflows.fit import fit
 
@@ -130,8 +127,7 @@ def test_the_noise_leaves_out_an_underfitted_models_misfit(api, rng):
 
 
 @pytest.mark.parametrize("method", ["rows", "parametric"])
-def test_batched_replicates_equal_separate_fits(rng, monkeypatch, method):
-    context = Context(Database(None), Limits())
+def test_batched_replicates_equal_separate_fits(rng, monkeypatch, context, method):
     data = {name: values.tolist() for name, values in sine(rng, 40).items()} | {"g": ["rare"] * 2 + ["usual"] * 38}
     with np.errstate(all="ignore"):
         model = fit(FitRequest(formula="y ~ poly(x, 3) + g", weights="1 + x"), from_json(data, context.limits), context)

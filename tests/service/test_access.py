@@ -6,6 +6,7 @@ import stat
 import pytest
 
 from glmserve.api.access import OPEN_PATHS, api_key
+from glmserve.core.errors import RefusalError
 from glmserve.settings import Settings
 from harness import Server
 
@@ -41,7 +42,7 @@ def test_another_address_gets_a_private_key_that_lasts(tmp_path):
     assert key == api_key(settings) == file.read_text().strip()
     assert stat.S_IMODE(file.stat().st_mode) == 0o600
     file.write_text("\n")
-    with pytest.raises(ValueError, match="is empty"):
+    with pytest.raises(RefusalError, match="is empty"):
         api_key(settings)
 
 

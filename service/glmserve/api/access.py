@@ -11,12 +11,14 @@ from urllib.parse import urlsplit
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from glmserve.api.problems import problem
+from glmserve.api.problems import problem, response_of
+from glmserve.core.errors import RefusalError
 from glmserve.settings import Settings
 
 KEY_FILE = "api-key"
 # These hold nothing of any user's.
 OPEN_PATHS = frozenset({"/health", "/openapi.json", "/docs"})
+ASSETS = "/assets/"
 
 
 def is_loopback(host: str) -> bool:
@@ -45,7 +47,7 @@ def _kept_key(path: Path) -> str:
             os.fsync(draft.fileno())
             path.hardlink_to(draft.name)
     if not (key := path.read_text().strip()):
-        raise ValueError(f"{path} is empty. Put a key in it, or delete it to have one made.")
+        raise RefusalError("invalid_request", f"{path} is empty. Put a key in it, or delete it to have one made.")
     return key
 
 
@@ -58,7 +60,8 @@ class Access:
         if objection is None:
             await self._app(scope, receive, send)
         else:
-            await problem(401, "unauthorized", objection, {"WWW-Authenticate": "Bearer"})(scope, receive, send)
+            refusal = response_of(problem(401, "unauthorized", objection), {"WWW-Authenticate": "Bearer"})
+            await refusal(scope, receive, send)
 
     def _objection(self, scope: Scope) -> str | None:
         headers = Headers(scope=scope)
@@ -67,7 +70,7 @@ class Access:
             return None if _is_local(headers) else f"The request's `Host` or `Origin` is not this server's. {remedy}"
         scheme, _, offered = headers.get("authorization", "").partition(" ")
         is_right = secrets.compare_digest(offered.strip().encode("latin-1"), self._key.encode())
-        if (is_right and scheme.lower() == "bearer") or scope["path"] in OPEN_PATHS:
+        if (is_right and scheme.lower() == "bearer") or scope["path"] in OPEN_PATHS or scope["path"].startswith(ASSETS):
             return None
         return "The API key is missing or wrong. Send it as `Authorization: Bearer KEY`."
 

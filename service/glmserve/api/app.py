@@ -1,39 +1,44 @@
 """The application factory."""
 
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, closing
+from contextlib import asynccontextmanager
 from functools import cache, partial
 
 from fastapi import FastAPI
-from prometheus_client import CollectorRegistry
+from fastapi_offline import FastAPIOffline
+from prometheus_client import CollectorRegistry, ProcessCollector
 
 from glmserve.api import openapi, problems
-from glmserve.api.access import Access, api_key
-from glmserve.api.model_cache import ModelCache
+from glmserve.api.access import ASSETS, Access, api_key
 from glmserve.api.observing import Observing
-from glmserve.api.pool import Pool
-from glmserve.api.routes import VERSION, Service, router
-from glmserve.core.parallel import cpu_count
+from glmserve.api.routes import jobs, operations, records, statistics
+from glmserve.api.service import Service, running
 from glmserve.settings import Settings
 from glmserve.store.database import Database
-from glmserve.workflows.context import Context
 
 
-def create_app(settings: Settings) -> FastAPI:
+def create_app(settings: Settings, store: Database | None = None) -> FastAPI:
+    """It closes the `store` when it stops, and opens one if none is given."""
     metrics = CollectorRegistry()
+    ProcessCollector(registry=metrics)
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[dict[str, Service]]:
-        limits, size = settings.limits, settings.workers or min(max(cpu_count(), 2), 4)
-        with (
-            closing(Database(settings.data_dir if settings.store == "sqlite" else None)) as store,
-            closing(Pool(size, settings.max_queue, store, limits)) as pool,
-        ):
-            yield {"service": Service(store, pool, ModelCache(store), Context(store, limits), metrics)}
+        async with running(settings, store or Database(settings), metrics) as service:
+            yield {"service": service}
 
-    summary = "Linear basis-function models and generalised linear models over HTTP."
-    app = FastAPI(title="glmserve", version=VERSION, summary=summary, lifespan=lifespan, redoc_url=None)
-    app.include_router(router)
+    app = FastAPIOffline(
+        title="glmserve",
+        version=operations.VERSION,
+        summary="Linear basis-function models and generalised linear models over HTTP.",
+        lifespan=lifespan,
+        redoc_url=None,
+        redirect_slashes=False,
+        static_url=f"{ASSETS}docs",
+        swagger_ui_parameters={"validatorUrl": None},
+    )
+    for routes in (statistics, operations, records, jobs):
+        app.include_router(routes.router)
     app.add_middleware(Access, key=api_key(settings))
     app.add_middleware(Observing, registry=metrics)
     problems.install(app)

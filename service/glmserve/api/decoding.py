@@ -25,7 +25,7 @@ def decode(payload: Payload, kind: type[Request], limits: Limits) -> tuple[Reque
     texts, given, file = list(payload.query), {}, None
     content_type, data = payload.content_type, None
     if media == b"multipart/form-data":
-        for part in split_parts(payload.content()[:], options.get(b"boundary", b"")):
+        for part in split_parts(payload.content(), options.get(b"boundary", b"")):
             if part.name != "data":
                 texts.append((part.name, _text_of(part.name, part.content)))
             elif file is not None:

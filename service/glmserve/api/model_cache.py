@@ -1,37 +1,43 @@
 """Recently used models, ready for small predictions on the event loop."""
 
 import asyncio
-from collections import OrderedDict
+
+from cachetools import LRUCache, TTLCache
 
 from glmserve.schemas.stored import StoredModel
-from glmserve.store.interface import Store
+from glmserve.store.database import Database
 
-_MOST_MODELS = 256
+# How long a delete or an alias switch on another server may go unseen.
+TRUSTED_SECONDS = 1.0
 # A wider model could hold up the event loop, so its predictions go to a worker.
 _LARGEST_MODEL = 2**21
+_MOST_BYTES, _MOST_NAMES = 2**27, 10_000
 
 
 class ModelCache:
-    def __init__(self, store: Store) -> None:
+    """A model never changes, so only what a name stands for has to be asked again."""
+
+    def __init__(self, store: Database) -> None:
         self._store, self._changes = store, 0
-        self._models: OrderedDict[str, StoredModel | None] = OrderedDict()
+        self._ids: TTLCache[str, str] = TTLCache(_MOST_NAMES, TRUSTED_SECONDS)
+        self._models: LRUCache[str, tuple[StoredModel | None, int]] = LRUCache(_MOST_BYTES, lambda entry: entry[1])
 
-    async def small_model(self, model_id: str) -> StoredModel | None:
-        if model_id in self._models:
-            self._models.move_to_end(model_id)
-            return self._models[model_id]
-        changes = self._changes
-        model = await asyncio.to_thread(self._load, model_id)
-        if changes == self._changes:  # or else it may have been deleted, or its alias switched, while it was loading
-            self._models[model_id] = model
-            if len(self._models) > _MOST_MODELS:
-                self._models.popitem(last=False)
-        return model
+    async def small_model(self, name: str) -> StoredModel | None:
+        if (entry := self._models.get(self._ids.get(name, ""))) is None:
+            changes, model_id = self._changes, await asyncio.to_thread(self._store.model_id, name)
+            entry = self._models.get(model_id) or await asyncio.to_thread(self._load, model_id)
+            if changes == self._changes:  # or else it may have been deleted, or its alias switched, meanwhile
+                self._ids[name], self._models[model_id] = model_id, entry
+        return entry[0]
 
-    def forget(self, model_id: str) -> None:
+    def forget(self, name: str) -> None:
         self._changes += 1
-        self._models.pop(model_id, None)
+        self._ids.pop(name, None)
+        self._models.pop(name, None)
 
-    def _load(self, model_id: str) -> StoredModel | None:
+    def _load(self, model_id: str) -> tuple[StoredModel | None, int]:
+        """With a rough size: as Python objects a model takes several times its stored bytes."""
         stored = self._store.model(model_id)
-        return StoredModel.from_bytes(stored) if len(stored) <= _LARGEST_MODEL else None
+        if len(stored) > _LARGEST_MODEL:
+            return None, 2**10
+        return StoredModel.from_bytes(stored, model_id), 2**16 + 8 * len(stored)

@@ -7,7 +7,9 @@ from fastapi import FastAPI
 from fastapi.openapi.utils import get_openapi
 from pydantic import BaseModel, TypeAdapter
 
+from glmserve.api import examples
 from glmserve.api.problems import MEDIA_TYPE
+from glmserve.schemas.jobs import Job
 from glmserve.schemas.service import Problem
 
 _REFERENCE = "#/components/schemas/{model}"
@@ -20,6 +22,18 @@ _UPLOAD_TYPES = (
     "application/vnd.apache.arrow.stream",
     "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet",
 )
+_PREFER = {
+    "name": "Prefer",
+    "in": "header",
+    "description": "`respond-async` answers at once with a job.",
+    "schema": {"type": "string"},
+}
+_KEY = {
+    "name": "Idempotency-Key",
+    "in": "header",
+    "description": "A request that is sent again with the same key gets its first answer, and stores nothing more.",
+    "schema": {"type": "string", "minLength": 1, "maxLength": 255},
+}
 _shapes: dict[str, Any] = {"Problem": Problem}
 
 
@@ -29,7 +43,13 @@ def _reference(shape: Any) -> dict[str, Any]:
 
 
 def documented(
-    operation: str, reply: Any, *, status: int = 200, body: type[BaseModel] | None = None, files: Iterable[str] = ()
+    operation: str,
+    reply: Any,
+    *,
+    status: int = 200,
+    body: type[BaseModel] | None = None,
+    files: Iterable[str] = (),
+    is_job: bool = False,
 ) -> dict[str, Any]:
     """The keyword arguments that describe one route."""
     refusal = {"description": "The request was refused. `code` says why.", "content": {MEDIA_TYPE: _reference(Problem)}}
@@ -38,7 +58,9 @@ def documented(
         responses[status] = {
             "content": {"application/json": _reference(reply)} | {name: {"schema": _FILE} for name in files}
         }
-    extra = {}
+    if is_job:
+        responses[202] = {"description": "The job was begun.", "content": {"application/json": _reference(Job)}}
+    extra: dict[str, Any] = {"parameters": [_PREFER] * is_job + [_KEY] * (status == 201)}
     if body is not None and "data" not in body.model_fields:
         extra["requestBody"] = {"required": True, "content": {"application/json": _reference(body)}}
     elif body is not None:
@@ -59,6 +81,16 @@ def documented(
     }
 
 
+def _add_example(method: str, path: str, operation: dict[str, Any]) -> None:
+    name = operation["operationId"]
+    operation["description"] += f"\n\nExample:\n\n```sh\n{examples.as_curl(method, path, name)}\n```"
+    if name in examples.BODIES:
+        operation["requestBody"]["content"]["application/json"]["example"] = examples.BODIES[name]
+    for parameter in operation["parameters"]:
+        if parameter["name"] in examples.PARAMETERS:
+            parameter["example"] = examples.PARAMETERS[parameter["name"]]
+
+
 def document(app: FastAPI) -> dict[str, Any]:
     result = get_openapi(title=app.title, version=app.version, summary=app.summary, routes=app.routes)
     wanted = [(name, "validation", TypeAdapter(shape)) for name, shape in _shapes.items()]
@@ -67,5 +99,8 @@ def document(app: FastAPI) -> dict[str, Any]:
         "schemas": schemas["$defs"],
         "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}},
     }
+    for path, methods in result["paths"].items():
+        for method, operation in methods.items():
+            _add_example(method, path, operation)
     result["security"] = [{}, {"key": []}]  # a server on loopback may have no key
     return result

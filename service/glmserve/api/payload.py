@@ -1,18 +1,13 @@
-"""A request's body and headers, in a form that can be handed to a worker process."""
+"""What a task is given and what it gives back, in forms that can pass between processes."""
 
 import mmap
-import tempfile
-from collections.abc import AsyncIterator
-from contextlib import ExitStack, asynccontextmanager
+from collections.abc import Mapping
 from pathlib import Path
-from typing import IO, NamedTuple
-
-from starlette.requests import Request
+from typing import NamedTuple
 
 from glmserve.core.errors import RefusalError
-from glmserve.core.limits import Limits
 
-_MOST_IN_MEMORY = 2**17
+JSON = "application/json"
 
 
 class BodyTooLargeError(RefusalError):
@@ -20,10 +15,15 @@ class BodyTooLargeError(RefusalError):
 
 
 class Payload(NamedTuple):
+    """`subject` is the ID in the route's path, and `key` the request's `Idempotency-Key`."""
+
     content_type: str
     accept: str
     query: list[tuple[str, str]]
     body: bytes | Path
+    subject: str = ""
+    key: str | None = None
+    job_id: str | None = None
 
     def content(self) -> bytes | mmap.mmap:
         if isinstance(self.body, bytes):
@@ -32,34 +32,15 @@ class Payload(NamedTuple):
             return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
 
 
-def _admit(size: int, limits: Limits) -> None:
-    try:
-        limits.check("max_body_size", size, "The request's body is {} or more")
-    except RefusalError as error:
-        raise BodyTooLargeError(error.code, error.detail) from None
+class Reply(NamedTuple):
+    """A `content` that is a path is a scratch file, which its receiver removes."""
+
+    content: bytes | Path
+    status_code: int = 200
+    headers: Mapping[str, str] | None = None
+    media_type: str = JSON
 
 
-@asynccontextmanager
-async def received(request: Request, scratch: Path, limits: Limits) -> AsyncIterator[Payload]:
-    """A large body is written to a file as it arrives, and the file is removed on leaving."""
-    headers, body, size = request.headers, b"", 0
-    _admit(int(headers.get("content-length", 0)), limits)
-    with ExitStack() as stack:
-        file: IO[bytes] | None = None
-        async for chunk in request.stream():
-            _admit(size := size + len(chunk), limits)
-            if file is None and size > _MOST_IN_MEMORY:
-                file = stack.enter_context(tempfile.NamedTemporaryFile(dir=scratch))
-                file.write(body)
-            if file is None:
-                body += chunk
-            else:
-                file.write(chunk)
-        if file is not None:
-            file.flush()
-        yield Payload(
-            headers.get("content-type", ""),
-            headers.get("accept", ""),
-            request.query_params.multi_items() if request.scope["query_string"] else [],
-            body if file is None else Path(file.name),
-        )
+def discard(content: bytes | Path) -> None:
+    if isinstance(content, Path):
+        content.unlink(missing_ok=True)

@@ -4,39 +4,33 @@ import asyncio
 import multiprocessing
 import os
 import threading
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
-from glmserve.api.payload import Payload
+from glmserve.api.idempotency import Task
+from glmserve.api.logs import TaskError, origin
+from glmserve.api.payload import Payload, Reply, discard
 from glmserve.api.worker import work
-from glmserve.core.errors import RefusalError
-from glmserve.core.limits import Limits
-from glmserve.store.interface import Store
-from glmserve.workflows.context import Context
+from glmserve.core.errors import CancelledError, RefusalError, as_refusal
+from glmserve.settings import WORKER_ENVIRONMENT, Settings
+from glmserve.store.database import Database
+from glmserve.store.interface import RepeatedKeyError
 
-Result = TypeVar("Result")
-
-# Cancelled work that ends within this time is left to, since a new worker takes longer to start.
+# Cancelled work stops at its next report of progress. If none comes in this time, its process is killed.
 _GRACE_SECONDS = 1.0
-_WORKER_ENVIRONMENT = {
-    # Rows are spread over threads a block at a time, so BLAS must not add threads of its own.
-    **dict.fromkeys(("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1"),
-    # Reuse freed memory: touching fresh pages can cost more than the arithmetic done in them.
-    "MALLOC_ARENA_MAX": "1",
-    "MALLOC_MMAP_THRESHOLD_": str(2**25),
-    "MALLOC_TRIM_THRESHOLD_": str(2**28),
-    "ARROW_DEFAULT_MEMORY_POOL": "system",
-}
 
 
-class TaskError(Exception):
-    """A fault of the service's own, raised in a worker. Its text is the worker's traceback."""
+@dataclass
+class Watch:
+    """What the event loop and the thread that attends a worker know of one task."""
 
-
-class _CancelledError(Exception):
-    pass
+    cancelled: threading.Event = field(default_factory=threading.Event)
+    has_begun: bool = False
+    progress: float = 0.0
 
 
 class _Budget:
@@ -56,10 +50,11 @@ class _Budget:
 
 
 class _Worker:
-    def __init__(self, limits: Limits) -> None:
-        spawn = multiprocessing.get_context("spawn")
+    def __init__(self, settings: Settings, scratch: Path) -> None:
+        spawn, self._scratch = multiprocessing.get_context("spawn"), scratch / f"worker-{os.urandom(4).hex()}"
         self.connection, theirs = spawn.Pipe()
-        self.process = spawn.Process(target=work, args=(theirs, limits), name="glmserve-worker", daemon=True)
+        arguments = theirs, settings, self._scratch
+        self.process = spawn.Process(target=work, args=arguments, name="glmserve-worker", daemon=True)
         self.process.start()
         theirs.close()
         self.is_warm = False
@@ -69,7 +64,7 @@ class _Worker:
             self.connection.recv()
             self.is_warm = True
 
-    def begin(self, task: Callable[[Payload, Context], Any], payload: Payload) -> None:
+    def begin(self, task: Task, payload: Payload) -> None:
         self.wait_until_warm()
         self.connection.send((task, payload))
         self.connection.recv()
@@ -77,93 +72,109 @@ class _Worker:
     def next_message(self, cancelled: threading.Event) -> Any:
         while not self.connection.poll(_GRACE_SECONDS):
             if cancelled.is_set():
-                raise _CancelledError
+                raise CancelledError
         return self.connection.recv()
 
     def stop(self) -> None:
         self.connection.close()
         self.process.kill()
         self.process.join()
+        for draft in self._scratch.parent.glob(f"{self._scratch.name}*.draft"):
+            draft.unlink()
 
 
 class Pool:
-    def __init__(self, size: int, queue: int, store: Store, limits: Limits) -> None:
-        os.environ.update(_WORKER_ENVIRONMENT)
-        self._store, self._limits, self._budget = store, limits, _Budget(limits.memory_limit)
-        self._threads, self._places = ThreadPoolExecutor(size, "glmserve-pool"), size + queue
-        self._idle = [_Worker(limits) for _ in range(size)]
+    def __init__(self, settings: Settings, store: Database) -> None:
+        os.environ.update(WORKER_ENVIRONMENT)
+        self._settings, self._store, self._budget = settings, store, _Budget(settings.memory_limit)
+        self._threads = ThreadPoolExecutor(settings.n_workers, "glmserve-pool")
+        self.n_admitted = 0
+        self._idle = [_Worker(settings, store.folder.scratch) for _ in range(settings.n_workers)]
         for worker in self._idle:
             worker.wait_until_warm()
 
-    async def run(self, task: Callable[[Payload, Context], Result], payload: Payload) -> Result:
-        """Cancelling this call stops the work."""
-        if not self._places:
+    @contextmanager
+    def place(self) -> Iterator[None]:
+        if self.n_admitted >= self._settings.n_workers + self._settings.max_queue:
             raise RefusalError("busy", "Too many requests are waiting. Try again shortly.")
-        self._places, cancelled = self._places - 1, threading.Event()
+        self.n_admitted += 1
         try:
-            result: Result = await asyncio.wrap_future(self._threads.submit(self._run, task, payload, cancelled))
+            yield
         finally:
-            self._places += 1
-            cancelled.set()
-        return result
+            self.n_admitted -= 1
+
+    async def run(self, task: Task, payload: Payload, watch: Watch) -> Reply:
+        """The caller holds a `place`. Cancelling this call stops the work."""
+        running = self._threads.submit(self._run, task, payload, watch)
+        try:
+            return await asyncio.wrap_future(running)
+        except asyncio.CancelledError:
+            watch.cancelled.set()
+            running.add_done_callback(_discard_reply)
+            raise
 
     def close(self) -> None:
         self._threads.shutdown()
         for worker in self._idle:
             worker.stop()
 
-    def _run(self, task: Callable[[Payload, Context], Any], payload: Payload, cancelled: threading.Event) -> Any:
+    def _run(self, task: Task, payload: Payload, watch: Watch) -> Reply:
         worker = self._idle.pop()  # the one used last, whose memory is warm
-        drafts: list[Path] = []
-        try:
+        with ExitStack() as afterwards:
             try:
-                worker.begin(task, payload)
-            except (EOFError, OSError):  # it died while idle, which need cost no request
+                try:
+                    worker.begin(task, payload)
+                except (EOFError, OSError):  # it died while idle, which need cost no request
+                    worker = self._replaced(worker)
+                    worker.begin(task, payload)
+                watch.has_begun = True
+                outcome = self._converse(worker, watch, afterwards)
+            except (EOFError, OSError, CancelledError):
                 worker = self._replaced(worker)
-                worker.begin(task, payload)
-            kind, value = self._converse(worker, cancelled, drafts)
-        except (EOFError, OSError, _CancelledError):
-            worker = self._replaced(worker)
-            detail = "The worker process died, perhaps for lack of memory. Try again, or with fewer rows or terms."
-            raise RefusalError("worker_failed", detail) from None
-        finally:
-            self._idle.insert(len(self._idle) if worker.is_warm else 0, worker)
-            for draft in drafts:
-                draft.unlink(missing_ok=True)
-        if kind == "done":
-            return value
-        raise value if kind == "refused" else TaskError(value)
+                detail = "The worker process died, perhaps for lack of memory. Try again, or with fewer rows or terms."
+                raise RefusalError("worker_failed", detail) from None
+            finally:
+                self._idle.insert(len(self._idle) if worker.is_warm else 0, worker)
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome
 
     def _replaced(self, worker: _Worker) -> _Worker:
         worker.stop()
-        return _Worker(self._limits)
+        return _Worker(self._settings, self._store.folder.scratch)
 
-    def _converse(self, worker: _Worker, cancelled: threading.Event, drafts: list[Path]) -> tuple[str, Any]:
-        """Answers the worker's calls until it is done. `drafts` keeps the files that it began and no record names."""
+    def _converse(self, worker: _Worker, watch: Watch, afterwards: ExitStack) -> Reply | Exception:
+        """Answers the worker's calls until it is done."""
         held = 0
         try:
-            while (message := worker.next_message(cancelled))[0] == "call":
-                method, arguments = message[1]
-                result: object = None
+            while not isinstance(message := worker.next_message(watch.cancelled), Reply | Exception):
+                (method, arguments), result = message, None
                 if method == "wait_for_memory":
-                    held = self._budget.exchange(held, arguments[0], cancelled)
-                if cancelled.is_set():
-                    result = RefusalError("worker_failed", "The request was cancelled.")
-                elif method != "wait_for_memory":
+                    held = self._budget.exchange(held, arguments[0], watch.cancelled)
+                elif method == "report":
+                    watch.progress = max(watch.progress, min(arguments[0], 0.99))
+                elif not watch.cancelled.is_set():
                     result = self._ask_store(method, arguments)
-                if method == "dataset_path" and isinstance(result, Path):
-                    drafts.append(result)
-                elif method == "add" and result is None:
-                    drafts.clear()
-                worker.connection.send(result)
+                if method == "dataset_path":
+                    afterwards.callback(self._settle, *arguments)
+                worker.connection.send(CancelledError() if watch.cancelled.is_set() else result)
         finally:
-            self._budget.exchange(held, 0, cancelled)
-        return message[0], message[1]
+            self._budget.exchange(held, 0, watch.cancelled)
+        return message
+
+    def _settle(self, dataset_id: str) -> None:
+        with suppress(RefusalError):  # the file stays marked, and is settled once this server has gone
+            self._store.settle(dataset_id)
 
     def _ask_store(self, method: str, arguments: tuple[Any, ...]) -> Any:
         try:
             return getattr(self._store, method)(*arguments)
-        except RefusalError as error:
+        except (RepeatedKeyError, CancelledError) as error:
             return error
         except Exception as error:
-            return TaskError(f"The store failed: {type(error).__name__}: {getattr(error, 'orig', error)}")
+            return as_refusal(error) or TaskError(origin(error))
+
+
+def _discard_reply(running: Future[Reply]) -> None:
+    if not running.cancelled() and running.exception() is None:
+        discard(running.result().content)

@@ -2,16 +2,16 @@
 
 from collections.abc import Mapping
 from http import HTTPStatus
-from typing import Any
+from typing import cast
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
+from starlette.routing import compile_path
 
-from glmserve.api.observing import ID_HEADER
 from glmserve.api.payload import BodyTooLargeError
-from glmserve.core.errors import ErrorCode, RefusalError, quote
+from glmserve.core.errors import ErrorCode, RefusalError, as_refusal, quote
 from glmserve.schemas.service import Problem
 from glmserve.tables.writing import to_json
 
@@ -22,40 +22,50 @@ _STATUSES: dict[ErrorCode, int] = {
     "data_unavailable": 409,
     "busy": 503,
     "worker_failed": 503,
+    "interrupted": 503,
+    "store_unavailable": 503,
+    "store_full": 507,
 }
 
 
-def problem(status: int, code: str, detail: str, headers: Mapping[str, str] | None = None, **extras: Any) -> Response:
+def problem(status: int, code: str, detail: str) -> Problem:
     detail = detail.encode(errors="replace").decode()
-    body = Problem(type="about:blank", title=HTTPStatus(status).phrase, status=status, code=code, detail=detail)
-    return Response(to_json({**body, **extras}), status, headers, MEDIA_TYPE)
+    return Problem(type="about:blank", title=HTTPStatus(status).phrase, status=status, code=code, detail=detail)
+
+
+def problem_of(error: BaseException) -> Problem:
+    if (refusal := as_refusal(error)) is None:
+        return problem(500, "internal_error", "The service failed through a fault of its own. Its log says where.")
+    status = 413 if isinstance(refusal, BodyTooLargeError) else _STATUSES.get(refusal.code, 422)
+    return cast(Problem, {**problem(status, refusal.code, refusal.detail), **refusal.extras})
+
+
+def response_of(body: Problem, headers: Mapping[str, str] | None = None) -> Response:
+    return Response(
+        to_json(body), body["status"], {"Retry-After": "1"} if body["status"] == 503 else headers, MEDIA_TYPE
+    )
 
 
 def install(app: FastAPI) -> None:
     @app.exception_handler(RefusalError)
     async def refused(request: Request, error: RefusalError) -> Response:
-        status = 413 if isinstance(error, BodyTooLargeError) else _STATUSES.get(error.code, 422)
-        return problem(
-            status, error.code, error.detail, {"Retry-After": "1"} if status == 503 else None, **error.extras
-        )
+        return response_of(problem_of(error))
 
     @app.exception_handler(RequestValidationError)
     async def bad_parameter(request: Request, error: RequestValidationError) -> Response:
         fault = error.errors()[0]
-        name, message = fault["loc"][1:], fault["msg"].removeprefix("Value error, ")
-        return problem(422, "invalid_request", f"`{name[0]}`: {message}." if name else message)
+        name, message = fault["loc"][1:], fault["msg"].removeprefix("Value error, ").rstrip(".")
+        return response_of(problem(422, "invalid_request", f"`{name[0]}`: {message}." if name else f"{message}."))
 
     @app.exception_handler(HTTPException)
     async def no_such_route(request: Request, error: HTTPException) -> Response:
-        code = "not_found" if error.status_code == 404 else "invalid_request"
-        detail = f"There is no route {request.method} {quote(request.url.path)}. /openapi.json lists them."
-        return problem(error.status_code, code, detail, error.headers)
+        code, path = "not_found" if error.status_code == 404 else "invalid_request", request.scope["path"]
+        detail = f"There is no route {request.method} {quote(path)}. /openapi.json lists them."
+        paths = app.openapi()["paths"].items() if error.status_code == 405 else ()
+        allowed = [verb.upper() for pattern, verbs in paths if compile_path(pattern)[0].match(path) for verb in verbs]
+        headers = {"Allow": ", ".join(allowed)} if allowed else error.headers
+        return response_of(problem(error.status_code, code, detail), headers)
 
     @app.exception_handler(ClientDisconnect)
     async def cut_short(request: Request, error: ClientDisconnect) -> Response:
         return Response(status_code=499)  # nobody reads it, but the log tells it from bad input
-
-    @app.exception_handler(Exception)
-    async def failed(request: Request, error: Exception) -> Response:
-        detail = "The service failed through a fault of its own. Its log has the details."
-        return problem(500, "internal_error", detail, {ID_HEADER: request.scope.get(ID_HEADER, "")})

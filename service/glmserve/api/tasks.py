@@ -1,12 +1,10 @@
 """What each route with a body does, from payload to reply bytes. These run in worker processes."""
 
-from collections.abc import Mapping
-from typing import NamedTuple
-
 import orjson
 
 from glmserve.api.decoding import decode, decode_json
-from glmserve.api.payload import Payload
+from glmserve.api.idempotency import created, idempotent
+from glmserve.api.payload import JSON, Payload, Reply
 from glmserve.schemas.data import DatasetRequest
 from glmserve.schemas.diagnostics import CompareRequest, DiagnosticsRequest
 from glmserve.schemas.fit import FitRequest
@@ -15,7 +13,6 @@ from glmserve.tables.writing import FileFormat, to_file, to_json
 from glmserve.workflows import compare, datasets, diagnose, fit, predict
 from glmserve.workflows.context import Context
 
-JSON = "application/json"
 FILE_TYPES: dict[str, FileFormat] = {
     "text/csv": "csv",
     "application/vnd.apache.arrow.file": "arrow_file",
@@ -25,21 +22,15 @@ FILE_TYPES: dict[str, FileFormat] = {
 WARNINGS_HEADER = "Glmserve-Warnings"
 
 
-class Reply(NamedTuple):
-    content: bytes
-    status_code: int = 200
-    headers: Mapping[str, str] | None = None
-    media_type: str = JSON
-
-
+@idempotent
 def upload_dataset(payload: Payload, context: Context) -> Reply:
     dataset = datasets.upload(*decode(payload, DatasetRequest, context.limits), context)
-    return Reply(to_json(dataset), 201, {"Location": f"/datasets/{dataset['dataset_id']}"})
+    return created(dataset["dataset_id"], to_json(dataset))
 
 
+@idempotent
 def fit_model(payload: Payload, context: Context) -> Reply:
-    fitted = fit.fit(*decode(payload, FitRequest, context.limits), context)
-    return Reply(fitted.reply, 201, {"Location": f"/models/{fitted.model_id}"})
+    return created(*fit.fit(*decode(payload, FitRequest, context.limits), context))
 
 
 def score_rows(payload: Payload, context: Context) -> Reply:

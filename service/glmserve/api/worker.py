@@ -3,23 +3,31 @@
 import contextlib
 import ctypes
 import gc
+import multiprocessing
+import os
 import signal
-import traceback
+import threading
+import time
 from collections.abc import Callable
 from functools import partial
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
 
+from glmserve.api.idempotency import Task
+from glmserve.api.logs import TaskError, origin
+from glmserve.api.payload import Payload, Reply
 from glmserve.api.tasks import upload_dataset
 from glmserve.api.warm_up import warm_up
-from glmserve.core.errors import RefusalError
-from glmserve.core.limits import Limits
+from glmserve.core import progress
+from glmserve.core.errors import CancelledError, as_refusal
+from glmserve.settings import Settings
 from glmserve.store.interface import Store
 from glmserve.workflows.context import Context
 
-_IDLE_SECONDS = 20
+_IDLE_SECONDS, _REPORT_SECONDS = 20, 0.05
 
 
 class _Server:
@@ -32,43 +40,65 @@ class _Server:
         return partial(self._call, method)
 
     def _call(self, method: str, *arguments: Any) -> Any:
-        self._connection.send(("call", (method, arguments)))
+        self._connection.send((method, arguments))
         result = self._connection.recv()
         if isinstance(result, Exception):
             raise result
         return result
 
 
-def work(connection: Connection, limits: Limits) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the server decides when to stop, and then closes the pipe
+def work(connection: Connection, settings: Settings, drafts: Path) -> None:
+    for stop in (signal.SIGINT, signal.SIGTERM):  # they may reach the whole group, but the server decides when to stop
+        signal.signal(stop, signal.SIG_IGN)
+    threading.Thread(target=_end_with_the_server, daemon=True).start()
     np.seterr(all="ignore")  # overflow and 0/0 are looked for in the results
     server = _Server(connection)
-    context = Context(cast(Store, server), limits, server.wait_for_memory)
+    context = Context(cast(Store, server), settings, drafts, server.wait_for_memory)
     warm_up()
     # Parsing a large JSON body makes millions of objects, and the collector would walk them again and again.
     gc.freeze()
     gc.set_threshold(200_000, 50, 100)
     with contextlib.suppress(EOFError, ConnectionError):
-        connection.send(("done", None))
+        connection.send("warm")
         while True:
             if not connection.poll(_IDLE_SECONDS):
                 _return_memory()
             task, payload = connection.recv()
-            connection.send(("begun", None))
-            connection.send(_outcome(task, payload, context))
+            connection.send("begun")
+            with progress.heard_by(_now_and_then(server.report)):
+                outcome = _outcome(task, payload, context)
+            connection.send(outcome)
+            del outcome
             if task is upload_dataset:  # or the next fit would map the rows beside the memory that parsed them
                 _return_memory()
 
 
-def _outcome(task: Callable[[Any, Context], Any], payload: Any, context: Context) -> tuple[str, Any]:
+def _end_with_the_server() -> None:
+    if server := multiprocessing.parent_process():
+        server.join()
+        os._exit(1)
+
+
+def _now_and_then(report: Callable[[float], None]) -> Callable[[float], None]:
+    due, furthest = time.monotonic() + _REPORT_SECONDS, 0.0
+
+    def listener(share: float) -> None:
+        nonlocal due, furthest
+        furthest = max(furthest, share)
+        if time.monotonic() > due:
+            report(furthest)
+            due = time.monotonic() + _REPORT_SECONDS
+
+    return listener
+
+
+def _outcome(task: Task, payload: Payload, context: Context) -> Reply | Exception:
     try:
-        return "done", task(payload, context)
-    except RefusalError as error:
-        return "refused", error
-    except MemoryError:
-        return "refused", RefusalError("too_large", "The machine ran out of memory. Use fewer rows or terms.")
-    except Exception:
-        return "failed", traceback.format_exc()
+        return task(payload, context)
+    except CancelledError:
+        return CancelledError()
+    except Exception as error:
+        return as_refusal(error) or TaskError(origin(error))
 
 
 def _return_memory() -> None:

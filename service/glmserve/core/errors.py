@@ -1,5 +1,6 @@
 """Refusals and warnings: each has a stable code and a sentence that names the cause."""
 
+import errno
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 from typing import Annotated, Any, Literal, NotRequired
@@ -22,6 +23,9 @@ ErrorCode = Literal[
     "data_unavailable",
     "busy",
     "worker_failed",
+    "interrupted",
+    "store_full",
+    "store_unavailable",
 ]
 
 MAX_NAMED_ROWS = 100
@@ -39,6 +43,28 @@ class RefusalError(Exception):
 
     def __str__(self) -> str:
         return self.detail
+
+
+class CancelledError(Exception):
+    """Nobody wants the result any longer."""
+
+
+def disk_full() -> RefusalError:
+    return RefusalError("store_full", "The server's disk is full. Nothing was stored. Delete models, datasets or jobs.")
+
+
+def damaged(kind: str, identifier: str) -> RefusalError:
+    remedy = "Restore it from a backup, or delete it and make it again."
+    return RefusalError("data_unavailable", f"The stored {kind} {quote(identifier)} is damaged or missing. {remedy}")
+
+
+def as_refusal(error: BaseException) -> RefusalError | None:
+    """None for a fault of the service's own."""
+    if isinstance(error, MemoryError):
+        return RefusalError("too_large", "The machine ran out of memory. Use fewer rows or terms.")
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return disk_full()
+    return error if isinstance(error, RefusalError) else None
 
 
 class Notice(TypedDict):

@@ -15,3 +15,8 @@ class AliasRequest(Options):
 class Alias(TypedDict):
     name: str
     model_id: str
+
+
+class AliasPage(TypedDict):
+    items: list[Alias]
+    next_cursor: str | None

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict
 
 from glmserve.core.columns import ColumnType
 from glmserve.core.design.terms import Terms
-from glmserve.core.errors import RefusalError
+from glmserve.core.errors import RefusalError, damaged
 from glmserve.core.inference.fit import Fit
 from glmserve.core.inference.method import Method
 from glmserve.core.inference.statistics import Statistics
@@ -50,7 +50,14 @@ class StoredModel(BaseModel):
         return b"".join([len(head).to_bytes(8, "little"), head, *arrays])
 
     @classmethod
-    def from_bytes(cls, stored: bytes) -> "StoredModel":
+    def from_bytes(cls, stored: bytes, model_id: str) -> "StoredModel":
+        try:
+            return cls._parsed(stored)
+        except (ValueError, LookupError, TypeError):
+            raise damaged("model", model_id) from None
+
+    @classmethod
+    def _parsed(cls, stored: bytes) -> "StoredModel":
         end = 8 + int.from_bytes(stored[:8], "little")
         head = orjson.loads(stored[8:end])
         if head["format"] != FORMAT:

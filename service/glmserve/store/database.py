@@ -1,142 +1,152 @@
 """The store: records in a SQL database, and large datasets as files beside it."""
 
-import shutil
-import tempfile
-import threading
-import time
-from collections.abc import Iterator
+import logging
+import zlib
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
 
+import orjson
 import sqlalchemy as sql
 from sqlalchemy.exc import IntegrityError
 
-from glmserve.core.errors import RefusalError, listing, quote
+from glmserve.core.errors import CancelledError, RefusalError, damaged, listing, quote
+from glmserve.schemas.aliases import Alias
 from glmserve.schemas.data import Dataset
-from glmserve.store.interface import NewDataset, NewModel, unpacked
-from glmserve.store.schema import VERSION, aliases, datasets, metadata, models, store_format, tags
+from glmserve.settings import Settings
+from glmserve.store.connections import SQLITE_FILE, Connections
+from glmserve.store.folder import Folder
+from glmserve.store.interface import NewDataset, NewModel, Receipt, RepeatedKeyError, unpacked
+from glmserve.store.jobs import update_open
+from glmserve.store.schema import aliases, datasets, idempotency_keys, jobs, models, tags
 
-# A file that no record names is a failed upload once it is this old. A younger one may be another server's.
-_ABANDONED_SECONDS = 3600
+Page = tuple[list[Any], str | None]
 
-
-class StoreVersionError(Exception):
-    """The store was written by a later release."""
+_ADD_DATASET, _ADD_MODEL = datasets.insert(), models.insert()
+_log = logging.getLogger("glmserve.store")
 
 
 class Database:
-    def __init__(self, folder: Path | None) -> None:
-        """With no `folder` the records are in memory, and large datasets in temporary files. Both go on `close`."""
-        self._temporary = folder is None
-        self.folder = Path(tempfile.mkdtemp(prefix="glmserve-")) if folder is None else folder.resolve()
-        self.scratch, self._files = self.folder / "scratch", self.folder / "datasets"
-        for path in (self.folder, self.scratch, self._files):
-            path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        url = sql.URL.create("sqlite", database=None if folder is None else str(self.folder / "glmserve.sqlite"))
-        self._engine = sql.create_engine(
-            url, poolclass=sql.StaticPool, hide_parameters=True, connect_args={"check_same_thread": False}
-        )
-        self._connection, self._lock = self._engine.connect(), threading.Lock()
-        for pragma in (
-            "journal_mode=WAL",
-            "synchronous=FULL",
-            "foreign_keys=ON",
-            "secure_delete=ON",
-            "busy_timeout=30000",
-        ):
-            self._connection.exec_driver_sql(f"PRAGMA {pragma}")
-        self._connection.commit()
-        self._prepare()
+    def __init__(self, settings: Settings) -> None:
+        place = settings.store.get_secret_value()
+        in_memory = place == "memory"
+        self.folder = Folder(None if in_memory else settings.data_dir)
+        self._most_bytes = settings.max_memory_store_size if in_memory else None
+        try:
+            self.connections = Connections(
+                None if in_memory else self.folder.path / SQLITE_FILE if place == "sqlite" else place
+            )
+        except BaseException:
+            self.folder.close()
+            raise
+        self.tidy()
 
-    def _prepare(self) -> None:
-        with self._transaction() as connection:
-            store_format.create(connection, checkfirst=True)
-            version = connection.scalar(sql.select(store_format.c.version))
-            if version is None:
-                metadata.create_all(connection)
-                connection.execute(store_format.insert(), {"version": VERSION})
-            elif version != VERSION:
-                raise StoreVersionError(
-                    f"The store in {self.folder} has format {version}, which needs a later glmserve."
-                )
-            named = set(connection.scalars(sql.select(datasets.c.id)))
-        for path in (*self._files.iterdir(), *self.scratch.iterdir()):
-            if path.stem not in named and path.stat().st_mtime < time.time() - _ABANDONED_SECONDS:
-                path.unlink()
-
-    @contextmanager
-    def _transaction(self) -> Iterator[sql.Connection]:
-        with self._lock, self._connection.begin():
-            yield self._connection
+    def tidy(self) -> None:
+        self.folder.sweep(self._is_recorded)
+        self.folder.keep_reserve()
 
     def close(self) -> None:
-        self._connection.close()
-        self._engine.dispose()
-        if self._temporary:
-            shutil.rmtree(self.folder)
+        self.connections.close()
+        self.folder.close()
+
+    def admit(self, size: int) -> None:
+        """Refuse further bytes that would take the memory store past its bound."""
+        if self._most_bytes and size + self.connections.sqlite_size() + self.folder.size() > self._most_bytes:
+            bound = f"`max_memory_store_size`, {self._most_bytes.human_readable()}"
+            raise RefusalError("store_full", f"The store would exceed its {bound}. Delete models, datasets or jobs.")
 
     def dataset_path(self, dataset_id: str) -> Path:
-        return self._files / f"{dataset_id}.arrow"
+        return self.folder.mark(dataset_id)
 
-    def add(self, dataset: NewDataset | None, model: NewModel | None) -> None:
-        with self._transaction() as connection:
+    def settle(self, identifier: str) -> None:
+        """Remove a file that `dataset_path` gave out, unless a record names it."""
+        self.folder.settle(identifier, keep=self._is_recorded(identifier))
+
+    def add(self, dataset: NewDataset | None, model: NewModel | None, receipt: Receipt) -> None:
+        rows = dataset.rows if dataset is not None and isinstance(dataset.rows, bytes) else None
+        self.admit(len(rows or b"") + (0 if model is None else len(model.reply) + len(model.model)))
+        made: dict[str, str] = {}
+        with self.connections.writing() as connection:
             if dataset is not None:
-                rows = dataset.rows if isinstance(dataset.rows, bytes) else None
-                record = {
-                    "id": dataset.about["dataset_id"],
-                    "listed": dataset.listed,
-                    "about": dataset.about,
-                    "rows": rows,
-                }
+                made = {"dataset_id": dataset.about["dataset_id"]}
+                record = {"id": made["dataset_id"], "listed": dataset.listed, "about": dataset.about, "rows": rows}
                 connection.execute(_ADD_DATASET, record)
             if model is not None:
-                ids = {"id": model.about["model_id"], "dataset_id": model.about["dataset_id"]}
-                created_at = datetime.fromisoformat(model.about["created_at"]).replace(tzinfo=None)
+                made = {"model_id": model.about["model_id"]}
+                _add_model(connection, model)
+            if receipt.key is not None:
                 try:
-                    connection.execute(_ADD_MODEL, {**ids, "created_at": created_at, **model._asdict()})
+                    connection.execute(
+                        idempotency_keys.insert(), {"id": receipt.key, "fingerprint": receipt.fingerprint, **made}
+                    )
                 except IntegrityError:
-                    raise RefusalError(
-                        "not_found", "The dataset was deleted while the model was being fitted."
-                    ) from None
-                for tag in set(model.about["tags"]):
-                    connection.execute(tags.insert(), {"tag": tag, "model_id": ids["id"]})
+                    raise RepeatedKeyError from None
+            if receipt.job_id and not update_open(connection, receipt.job_id, status="succeeded", progress=1, **made):
+                raise CancelledError
+
+    def made_with(self, receipt: Receipt) -> str | None:
+        keys = idempotency_keys.c
+        with self.connections.reading() as connection:
+            row = connection.execute(idempotency_keys.select().where(keys.id == receipt.key)).first()
+        if row is not None and row.fingerprint != receipt.fingerprint:
+            problem = "This `Idempotency-Key` came before with another request."
+            raise RefusalError("invalid_request", f"{problem} Give each request a key of its own.")
+        return None if row is None else str(row.model_id or row.dataset_id)
 
     def dataset(self, dataset_id: str) -> Dataset:
-        about: Dataset = self._read(datasets.c.about, dataset_id)
-        return about
+        (text,) = self._read(datasets, dataset_id, _about(datasets))
+        if (about := _parsed(text)) is None:
+            raise damaged("dataset", dataset_id)
+        return Dataset(**about)  # type: ignore[typeddict-item, no-any-return]
 
     def dataset_rows(self, dataset_id: str) -> bytes | Path:
-        return self._read(datasets.c.rows, dataset_id) or self.dataset_path(dataset_id)
+        (rows,) = self._read(datasets, dataset_id, datasets.c.rows)
+        return self.folder.file(dataset_id) if rows is None else rows
+
+    def model_id(self, name: str) -> str:
+        return str(self._read(models, name, models.c.id)[0])
 
     def model(self, model_id: str) -> bytes:
-        return bytes(self._read(models.c.model, model_id))
+        stored, checksum = self._read(models, model_id, models.c.model, models.c.checksum)
+        if not isinstance(stored, bytes) or checksum not in (None, zlib.crc32(stored)):
+            raise damaged("model", model_id)
+        return stored
 
     def model_reply(self, model_id: str) -> bytes:
-        return unpacked(self._read(models.c.reply, model_id))
+        (stored,) = self._read(models, model_id, models.c.reply)
+        try:
+            return unpacked(stored)
+        except (OSError, ValueError, TypeError, OverflowError, MemoryError):
+            raise damaged("model", model_id) from None
 
-    def list_datasets(self, limit: int, cursor: int | None) -> tuple[list[Any], str | None]:
+    def list_datasets(self, limit: int, cursor: int | None) -> Page:
         return self._page(datasets, datasets.c.listed, limit, cursor)
 
-    def list_models(
-        self, limit: int, cursor: int | None, tag: str | None, before: datetime | None
-    ) -> tuple[list[Any], str | None]:
+    def list_models(self, limit: int, cursor: int | None, tagged: Sequence[str], before: datetime | None) -> Page:
         shown: sql.ColumnElement[bool] = sql.true()
-        if tag is not None:
+        for tag in tagged:
             shown &= models.c.id.in_(sql.select(tags.c.model_id).where(tags.c.tag == tag))
         if before is not None:
             before = before.replace(year=min(max(before.year, 4), 9996))  # so that no zone takes it out of range
             shown &= models.c.created_at < before.replace(tzinfo=None) - (before.utcoffset() or timedelta())
         return self._page(models, shown, limit, cursor)
 
+    def list_aliases(self, limit: int, after: str | None) -> Page:
+        query = aliases.select().where(aliases.c.id > (after or "")).order_by(aliases.c.id).limit(limit + 1)
+        with self.connections.reading() as connection:
+            found = [Alias(name=row.id, model_id=row.model_id) for row in connection.execute(query)]
+        return found[:limit], found[limit - 1]["name"] if len(found) > limit else None
+
     def alias(self, name: str) -> str:
-        return str(self._read(aliases.c.model_id, name))
+        return str(self._read(aliases, name, aliases.c.model_id)[0])
 
     def set_alias(self, name: str, model_id: str) -> str:
         if name.startswith("model_"):
             raise RefusalError("invalid_request", "An alias cannot begin with 'model_', as the IDs of models do.")
-        with self._transaction() as connection:
+        self.admit(0)
+        with self.connections.writing() as connection:
             found = connection.scalar(sql.select(models.c.id).where(_is_named(models, model_id)))
             if found is None:
                 raise _not_found(models, model_id)
@@ -145,23 +155,23 @@ class Database:
         return str(found)
 
     def delete_alias(self, name: str) -> None:
-        with self._transaction() as connection:
+        with self.deleting() as (connection, _):
             if not connection.execute(aliases.delete().where(aliases.c.id == name)).rowcount:
                 raise _not_found(aliases, name)
 
     def delete_dataset(self, dataset_id: str) -> None:
-        with self._transaction() as connection:
+        with self.deleting() as (connection, doom):
             if users := connection.scalars(sql.select(models.c.id).where(models.c.dataset_id == dataset_id)).all():
                 raise RefusalError(
                     "in_use", f"Models were fitted to this dataset. Delete them first: {listing(users)}."
                 )
             if not connection.execute(datasets.delete().where(datasets.c.id == dataset_id)).rowcount:
                 raise _not_found(datasets, dataset_id)
-        self._erase(dataset_id)
+            doom(dataset_id)
 
     def delete_model(self, model_id: str) -> None:
         """Data that was sent inline goes with its last model."""
-        with self._transaction() as connection:
+        with self.deleting() as (connection, doom):
             if names := connection.scalars(
                 sql.select(aliases.c.id).join(models).where(_is_named(models, model_id))
             ).all():
@@ -173,32 +183,76 @@ class Database:
                 raise _not_found(models, model_id)
             in_use = sql.exists().where(models.c.dataset_id == row.dataset_id)
             orphan = datasets.delete().where(datasets.c.id == row.dataset_id, ~datasets.c.listed, ~in_use)
-            orphaned = connection.execute(orphan).rowcount
-        if orphaned:
-            self._erase(row.dataset_id)
+            if connection.execute(orphan).rowcount:
+                doom(row.dataset_id)
 
-    def _erase(self, dataset_id: str) -> None:
-        self.dataset_path(dataset_id).unlink(missing_ok=True)
-        with self._transaction() as connection:  # the write-ahead log still holds a small dataset's rows
-            connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
+    @contextmanager
+    def deleting(self) -> Iterator[tuple[sql.Connection, Callable[[str], None]]]:
+        """A transaction that works on a full disk, and a function that takes the IDs whose files go with it."""
+        doomed: list[str] = []
+        with self.folder.using_reserve():
+            with self.connections.writing() as connection:
+                yield connection, doomed.append
+                for identifier in doomed:
+                    self.folder.mark(identifier)
+            for identifier in doomed:
+                self.folder.settle(identifier, keep=False)
+            self.connections.erase_log()
 
-    def _read(self, column: sql.Column[Any], identifier: str) -> Any:
-        with self._transaction() as connection:
-            row = connection.execute(sql.select(column).where(_is_named(column.table, identifier))).first()
+    def _is_recorded(self, identifier: str) -> bool:
+        found = sql.exists().where(datasets.c.id == identifier)
+        result = sql.exists().where(jobs.c.id == identifier, jobs.c.status == "succeeded")
+        with self.connections.reading() as connection:
+            return bool(connection.scalar(sql.select(found | result)))
+
+    def _read(self, table: sql.Table, identifier: str, *columns: sql.ColumnElement[Any]) -> Sequence[Any]:
+        with self.connections.reading() as connection:
+            row = connection.execute(sql.select(*columns).where(_is_named(table, identifier))).first()
         if row is None:
-            raise _not_found(column.table, identifier)
-        return row[0]
+            raise _not_found(table, identifier)
+        return row
 
-    def _page(
-        self, table: sql.Table, shown: sql.ColumnElement[bool], limit: int, cursor: int | None
-    ) -> tuple[list[Any], str | None]:
-        query = sql.select(table.c.serial, table.c.about).where(shown).order_by(table.c.serial.desc()).limit(limit + 1)
-        with self._transaction() as connection:
-            rows = connection.execute(query if cursor is None else query.where(table.c.serial < cursor)).all()
-        return [row.about for row in rows[:limit]], str(rows[limit - 1].serial) if len(rows) > limit else None
+    def _page(self, table: sql.Table, shown: sql.ColumnElement[bool], limit: int, cursor: int | None) -> Page:
+        query = sql.select(table.c.serial, table.c.id, _about(table)).where(shown)
+        query = query if cursor is None else query.where(table.c.serial < min(cursor, 2**31 - 1))
+        with self.connections.reading() as connection:
+            rows = connection.execute(query.order_by(table.c.serial.desc()).limit(limit + 1)).all()
+        items = []
+        for _, identifier, text in rows[:limit]:
+            if (about := _parsed(text)) is None:
+                _log.warning("The record %s is damaged, and is left out of the list.", identifier)
+            else:
+                items.append(about)
+        return items, str(rows[limit - 1].serial) if len(rows) > limit else None
 
 
-_ADD_DATASET, _ADD_MODEL = datasets.insert(), models.insert()
+def _add_model(connection: sql.Connection, model: NewModel) -> None:
+    about = model.about
+    record = {
+        "id": about["model_id"],
+        "dataset_id": about["dataset_id"],
+        "created_at": datetime.fromisoformat(about["created_at"]).replace(tzinfo=None),
+        "checksum": zlib.crc32(model.model),
+    }
+    try:
+        connection.execute(_ADD_MODEL, record | model._asdict())
+    except IntegrityError:
+        raise RefusalError("not_found", "The dataset was deleted while the model was being fitted.") from None
+    for tag in set(about["tags"]):
+        connection.execute(tags.insert(), {"tag": tag, "model_id": about["model_id"]})
+
+
+def _about(table: sql.Table) -> sql.ColumnElement[Any]:
+    """As text, so that one record that cannot be parsed does not fail the query."""
+    return sql.cast(table.c.about, sql.Text)
+
+
+def _parsed(text: str) -> dict[str, Any] | None:
+    try:
+        about = orjson.loads(text)
+    except orjson.JSONDecodeError:
+        return None
+    return about if isinstance(about, dict) and "created_at" in about else None
 
 
 def _is_named(table: sql.Table, identifier: str) -> sql.ColumnElement[bool]:
@@ -206,11 +260,9 @@ def _is_named(table: sql.Table, identifier: str) -> sql.ColumnElement[bool]:
     if table is not models:
         return table.c.id == identifier
     aliased = sql.select(aliases.c.model_id).where(aliases.c.id == identifier).correlate(None).scalar_subquery()
-    return models.c.id == sql.func.coalesce(aliased, identifier)
+    return models.c.id == sql.func.coalesce(aliased, sql.literal(identifier, models.c.id.type))
 
 
 def _not_found(table: sql.Table, identifier: str) -> RefusalError:
-    if table is aliases:
-        return RefusalError("not_found", f"There is no alias {quote(identifier)}.")
-    kind = table.name.removesuffix("s")
+    kind = "alias" if table is aliases else table.name.removesuffix("s")
     return RefusalError("not_found", f"There is no {kind} {quote(identifier)}. GET /{table.name} lists them.")

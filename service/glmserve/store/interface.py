@@ -25,12 +25,31 @@ class NewModel(NamedTuple):
     model: bytes
 
 
+class Receipt(NamedTuple):
+    """What is committed together with a new record: the end of its job, and its idempotency key."""
+
+    job_id: str | None = None
+    key: str | None = None
+    fingerprint: str = ""
+
+
+class RepeatedKeyError(Exception):
+    """Another request with the same idempotency key was stored first."""
+
+
 class Store(Protocol):
     """An unknown ID is refused with `not_found`. Whatever is added is durable by the time the call returns."""
 
     def dataset_path(self, dataset_id: str) -> Path: ...
 
-    def add(self, dataset: NewDataset | None, model: NewModel | None) -> None: ...
+    def add(self, dataset: NewDataset | None, model: NewModel | None, receipt: Receipt) -> None: ...
+
+    def made_with(self, receipt: Receipt) -> str | None:
+        """The ID of what an earlier request with this key stored."""
+
+    def dataset(self, dataset_id: str) -> Dataset: ...
+
+    def model_reply(self, model_id: str) -> bytes: ...
 
     def dataset_rows(self, dataset_id: str) -> bytes | Path: ...
 
@@ -47,7 +66,7 @@ def unpacked(stored: bytes) -> bytes:
     return bytes(pa.decompress(stored[8:], int.from_bytes(stored[:8], "little"), "lz4", asbytes=True))
 
 
-def new_id(kind: Literal["model", "data"]) -> str:
+def new_id(kind: Literal["model", "data", "job"]) -> str:
     return f"{kind}_{secrets.token_hex(12)}"
 
 

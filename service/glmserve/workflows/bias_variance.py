@@ -7,6 +7,7 @@ from typing import TypeVar
 import numpy as np
 from pydantic import ValidationError
 
+from glmserve.core import progress
 from glmserve.core.bases.registry import AnySpec, InteractionSpec
 from glmserve.core.design.design import Design
 from glmserve.core.design.terms import Terms, plan_terms
@@ -69,7 +70,9 @@ def bias_variance(
             rows, n_curves
         )
 
-    own = decomposed(subject.terms, subject.method, options.curves)
+    share = 1 / (1 + len(options.sweep.values if options.sweep else ()))
+    with progress.stage(0, share):
+        own = decomposed(subject.terms, subject.method, options.curves)
     where = "held_out" if held_out else "out_of_bag" if options.method == "rows" else "training"
     result: BiasVariance = {
         **_errors(own),  # type: ignore[typeddict-item]
@@ -89,7 +92,8 @@ def bias_variance(
         for value, swept in zip(sweep.values, [_swept(spec, sweep, value) for value in sweep.values], strict=True):
             plans = plan_terms(swept.basis or [], context.limits)
             try:
-                errors = _errors(decomposed(*learn(plans, frame, None, swept, [target], context, extra), 0))
+                with progress.stage(share * (len(result["curve"]) + 1), share * (len(result["curve"]) + 2)):
+                    errors = _errors(decomposed(*learn(plans, frame, None, swept, [target], context, extra), 0))
             except RefusalError as error:
                 if error.code == "too_large":
                     raise

@@ -1,13 +1,14 @@
 """What a workflow needs from its surroundings."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 
-from glmserve.core.errors import RefusalError
-from glmserve.core.limits import Limits
+from glmserve.core.errors import RefusalError, damaged
 from glmserve.schemas.data import WithData
 from glmserve.schemas.stored import StoredModel
-from glmserve.store.interface import Store
+from glmserve.settings import Settings
+from glmserve.store.interface import NewDataset, NewModel, Receipt, Store
 from glmserve.tables.columnar import open_dataset
 from glmserve.tables.table import Table
 
@@ -17,23 +18,26 @@ class Context:
     """`wait_for_memory` returns once that many bytes of the shared budget are this request's."""
 
     store: Store
-    limits: Limits
+    limits: Settings
+    drafts: Path  # how the names of this process's scratch files begin
     wait_for_memory: Callable[[int], None] = lambda size: None
+    receipt: Receipt = field(default_factory=Receipt)
+
+    def keep(self, dataset: NewDataset | None, model: NewModel | None) -> None:
+        self.store.add(dataset, model, self.receipt)
 
     def reserve(self, size: int, what: str) -> None:
         self.limits.check("memory_limit", size, f"{what} needs about {{}} of memory")
         self.wait_for_memory(size)
 
     def model(self, model_id: str) -> StoredModel:
-        return StoredModel.from_bytes(self.store.model(model_id))
+        return StoredModel.from_bytes(self.store.model(model_id), model_id)
 
     def dataset(self, dataset_id: str) -> Table:
         try:
             return open_dataset(self.store.dataset_rows(dataset_id))
-        except FileNotFoundError:
-            raise RefusalError(
-                "data_unavailable", f"The file of dataset '{dataset_id}' is gone. Upload it again."
-            ) from None
+        except (OSError, ValueError, LookupError, TypeError):
+            raise damaged("dataset", dataset_id) from None
 
     def table(self, request: WithData, sent: Table | None) -> Table:
         if (sent is None) == (request.dataset_id is None):

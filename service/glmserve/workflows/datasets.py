@@ -1,6 +1,5 @@
 """Keeping a table."""
 
-import os
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
@@ -12,6 +11,7 @@ import pyarrow as pa
 from glmserve.core.columns import Column
 from glmserve.core.errors import RefusalError, notice, quote
 from glmserve.schemas.data import ColumnInfo, Dataset, DatasetRequest
+from glmserve.store.folder import make_durable
 from glmserve.store.interface import NewDataset, new_id, now
 from glmserve.tables.columnar import write_dataset
 from glmserve.tables.table import Table
@@ -38,13 +38,13 @@ def upload(request: DatasetRequest, sent: Table | None, context: Context) -> Dat
     ]
     table = replace(sent.typed([], request), raw=frame.columns, n_rows=frame.n_rows, notices=sent.notices + notices)
     with saving(table, context, listed=True) as saved:
-        context.store.add(saved.result(), None)
+        context.keep(saved.result(), None)
     return saved.result().about
 
 
 @contextmanager
 def saving(table: Table, context: Context, *, listed: bool) -> Iterator[Future[NewDataset]]:
-    """Write a typed table while the body runs. If the body fails, the file is removed."""
+    """Write a typed table while the body runs. The store removes the file unless a record comes to name it."""
     columns = [ColumnInfo(name=name, type=c.type) for name, c in table.raw.items() if isinstance(c, Column)]
     about = Dataset(
         dataset_id=new_id("data"), created_at=now(), n_rows=table.n_rows, columns=columns, warnings=table.notices
@@ -56,22 +56,12 @@ def saving(table: Table, context: Context, *, listed: bool) -> Iterator[Future[N
         yield done
         return
     path = context.store.dataset_path(about["dataset_id"])
-    try:
-        with ThreadPoolExecutor(1) as writer:
-            yield writer.submit(lambda: NewDataset(about, _written(table, path), listed))
-    except BaseException:
-        path.unlink(missing_ok=True)
-        raise
+    with ThreadPoolExecutor(1) as writer:
+        yield writer.submit(lambda: NewDataset(about, _written(table, path), listed))
 
 
 def _written(table: Table, path: Path) -> Path:
     with pa.OSFile(str(path), "wb") as file:
         write_dataset(table, file)
-        os.fsync(file.fileno())
-    if os.name == "posix":  # the file's name is durable only once its folder is synced
-        folder = os.open(path.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
+    make_durable(path)
     return path

@@ -6,6 +6,7 @@ from typing import cast
 import numpy as np
 from pydantic import ValidationError
 
+from glmserve.core import progress
 from glmserve.core.arrays import mean
 from glmserve.core.design.design import Design
 from glmserve.core.diagnostics.check import Finding
@@ -62,11 +63,16 @@ def diagnose(request: DiagnosticsRequest, sent: Table | None, context: Context) 
         notices.append(
             notice("optimistic", "The held-out rows are the training rows, so the measures flatter the model.")
         )
+    # Each part's share of the progress is roughly its number of fits.
+    costs = [1, len(model.terms.terms) * ("terms" in request.include), folds.folds if folds else 0]
+    costs.append(request.bias_variance.replicates if request.bias_variance else 0)
+    checked, tested, validated, _ = np.cumsum(costs) / sum(costs)
     results = {}
-    for position, target in enumerate(training.targets):
+    for position, target in enumerate(progress.steps(training.targets)):
         subject = subject_of(model, training, target, order_by, request.seed)
         inflation = Inflation(subject)
-        findings = run_checks(subject, inflation)
+        with progress.stage(0, checked):
+            findings = run_checks(subject, inflation)
         results[target.name] = result = TargetDiagnostics(
             summary=summary(subject, findings),
             checks={name: _check(finding, model, target.name) for name, finding in findings.items()},
@@ -78,7 +84,8 @@ def diagnose(request: DiagnosticsRequest, sent: Table | None, context: Context) 
             tester = TermTester(
                 model.terms, design, training.frame, target, subject.fit, subject.statistics, subject.method
             )
-            result["terms"] = tester.all()
+            with progress.stage(checked, tested):
+                result["terms"] = tester.all()
         if "rows" in request.include:
             result["rows"] = _rows(subject, training, target)
         unseen = (held_out.frame, held_out.targets[position]) if held_out else None
@@ -87,9 +94,12 @@ def diagnose(request: DiagnosticsRequest, sent: Table | None, context: Context) 
             if unseen:
                 result["holdout"] = validator.held_out(*unseen)
             if folds:
-                result["cross_validation"] = validator.cross_validation(folds)
+                with progress.stage(tested, validated):
+                    result["cross_validation"] = validator.cross_validation(folds)
         if request.bias_variance:
-            result["bias_variance"] = bias_variance(request.bias_variance, subject, training, unseen, context, notices)
+            with progress.stage(validated, 1):
+                options = request.bias_variance
+                result["bias_variance"] = bias_variance(options, subject, training, unseen, context, notices)
     return Diagnostics(model_id=model.model_id, diagnostics=results, warnings=notices)
 
 

@@ -3,6 +3,7 @@
 from contextlib import nullcontext
 from typing import NamedTuple
 
+from glmserve.core import progress
 from glmserve.core.columns import Column
 from glmserve.core.design.design import Design
 from glmserve.core.design.terms import Terms
@@ -28,13 +29,16 @@ def fit(request: FitRequest, sent: Table | None, context: Context) -> Fitted:
     training = prepare(request.spec, context.table(request, sent), context.limits)
     with nullcontext() if sent is None else saving(training.table, context, listed=False) as saved:
         spec, frame = training.spec, training.frame
+        progress.reached(0.1)
         terms, method = learn(training.plans, frame, training.frequency, spec, training.targets, context)
         design = Design.of(terms.layout, frame)
-        solutions = solve(terms, design, frame, training.targets, method)
-        estimates = {
-            target.name: estimate(terms, design, frame, target, solution, method)
-            for target, solution in zip(training.targets, solutions, strict=True)
-        }
+        with progress.stage(0.2, 0.9):
+            solutions = solve(terms, design, frame, training.targets, method)
+        with progress.stage(0.9, 1):
+            estimates = {
+                target.name: estimate(terms, design, frame, target, solution, method)
+                for target, solution in zip(training.targets, solutions, strict=True)
+            }
         dataset = None if saved is None else saved.result()
         dataset_id = request.dataset_id or "" if dataset is None else dataset.about["dataset_id"]
         model = _stored(training, terms, estimates, dataset_id)
@@ -48,7 +52,7 @@ def fit(request: FitRequest, sent: Table | None, context: Context) -> Fitted:
             tags=spec.tags,
         )
         body = to_json(reply)
-        context.store.add(dataset, NewModel(about, packed(body), model.to_bytes()))
+        context.keep(dataset, NewModel(about, packed(body), model.to_bytes()))
     return Fitted(model.model_id, body)
 
 

@@ -5,6 +5,7 @@ from typing import cast
 
 import numpy as np
 
+from glmserve.core import progress
 from glmserve.core.arrays import Bools, Floats
 from glmserve.core.design.design import Design
 from glmserve.core.design.terms import Terms
@@ -53,7 +54,7 @@ class Validator:
     def cross_validation(self, options: CrossValidationOptions) -> CrossValidation:
         spec, frame, response = self.model.spec, self.frame, self.target.response
         splits, etas = options.splits(frame), np.full((3, frame.n_rows), np.nan)
-        for fold, (train, test) in enumerate(map(np.flatnonzero, split) for split in splits):
+        for fold, (train, test) in enumerate(map(np.flatnonzero, split) for split in progress.steps(splits)):
             past, known = frame.take(train), self.target._replace(response=response.take(train))
             try:
                 terms, method = learn(self.plans, past, known.response.frequency, spec, [known], self.context)

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from glmserve.core import progress
 from glmserve.core.arrays import Array, Floats, Ints
 from glmserve.core.bases.base import Band, Form
 from glmserve.core.bases.linear import Linear
@@ -91,7 +92,9 @@ class Design:
         """Add up, item by item, the new numbers or arrays that `function` returns for each block."""
         results = self.map(function, last=last)
         totals = list(next(results))
-        for result in results:
+        progress.reached(0)
+        for done, result in enumerate(results, 2):
+            progress.reached(done / len(self.spans) * last)
             for index, item in enumerate(result):
                 totals[index] += item
         return totals

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from glmserve.core import progress
 from glmserve.core.arrays import Bools, Floats, mean
 from glmserve.core.design.design import Design
 from glmserve.core.design.terms import Terms
@@ -67,7 +68,8 @@ class Bootstrap:
         self, terms: Terms, design: Design, frame: Frame, target: Target, method: Method, resampling: Resampling
     ) -> None:
         self.terms, self.design, self.target, self.method, self.resampling = terms, design, target, method, resampling
-        self.response, (self.solution,) = target.response, solve(terms, design, frame, [target], method)
+        with progress.stage(0, 1 / resampling.replicates):
+            self.response, (self.solution,) = target.response, solve(terms, design, frame, [target], method)
         self.fit = bare_fit(terms, self.solution, method)
         self.fitted = Prediction.of(self.fit, design, self.response.offset)
 
@@ -121,7 +123,7 @@ class Bootstrap:
             if done:
                 yield done, predictions if rows.response.offset is None else predictions + rows.response.offset
             remaining = sorted(set(remaining) - set(done))
-        for replicate in remaining:
+        for replicate in progress.steps(remaining):
             if (fit := self._refitted(replicate)) is not None:
                 yield [replicate], Prediction.of(fit, rows.design, rows.response.offset).mean.value[None]
 

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 from typing_extensions import TypedDict
 
+from glmserve.core import progress
 from glmserve.core.arrays import Floats, Ints
 from glmserve.core.design.conditioning import Conditioner
 from glmserve.core.design.design import Design
@@ -70,7 +71,7 @@ class TermTester:
     method: Method
 
     def all(self) -> list[TermTest]:
-        return [self._one(term) for term in self.terms.terms if term.components]
+        return [self._one(term) for term in progress.steps(self.terms.terms) if term.components]
 
     def _one(self, term: Term) -> TermTest:
         fit, note, own = self.fit, None, {part.basis for part in term.components}

@@ -7,6 +7,7 @@ from functools import cached_property, partial
 import numpy as np
 from scipy import sparse
 
+from glmserve.core import progress
 from glmserve.core.arrays import Bools, Floats
 from glmserve.core.bases.polynomial import Polynomial
 from glmserve.core.design.block import Block
@@ -128,9 +129,11 @@ class Shrinker:
         reporting = self.terms.reporting_for(objective.n_outputs)
         negligible = 1e-6 * null.deviance if self.terms.has_intercept else 1e-16 * objective.magnitude
         for strength in self._grid(objective, null).tolist():
+            done = min(len(path) / self.path_length, 0.95)
             try:
-                point, reported = whole(strength)
-                deviances = np.array([walk(strength)[0].held_out for walk in walkers]) / sizes
+                with progress.stage(done, done):
+                    point, reported = whole(strength)
+                    deviances = np.array([walk(strength)[0].held_out for walk in walkers]) / sizes
             except RefusalError:
                 if not path:
                     raise

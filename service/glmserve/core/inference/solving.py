@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 from scipy.sparse.linalg import spsolve
 
+from glmserve.core import progress
 from glmserve.core.arrays import Floats
 from glmserve.core.design.design import Design
 from glmserve.core.design.terms import Terms
@@ -32,12 +33,12 @@ from glmserve.core.solvers.starts import Start, find_start, level_start
 
 def solve(terms: Terms, design: Design, frame: Frame, targets: Sequence[Target], method: Method) -> list[Solution]:
     if not has_closed_form(terms, method):
-        return [_iterated(terms, design, frame, target, method, None) for target in targets]
+        return [_iterated(terms, design, frame, target, method, None) for target in progress.steps(targets)]
     sharing: dict[int, list[Target]] = {}
     for target in targets:
         sharing.setdefault(id(target.response.frequency), []).append(target)
     solutions: dict[str, Solution] = {}
-    for group in sharing.values():
+    for group in progress.steps(sharing.values()):
         solved = least_squares(design, terms.constant, [target.response for target in group], method.family)
         solutions.update(zip((target.name for target in group), solved, strict=True))
     return [solutions[target.name] for target in targets]
@@ -88,9 +89,9 @@ def _iterated(
             if strength == "cv":
                 assert frame is not None and method.shrinkage.folds is not None
                 if tuners:  # θ or the power is held along the path, at its value under a mild ridge
-                    mild, _ = fit_glm(
-                        shrinker.mildly_ridged(objective), None, start=start, search=search, tuners=tuners
-                    )
+                    with progress.stage(0, 0.05):
+                        ridged = shrinker.mildly_ridged(objective)
+                        mild, _ = fit_glm(ridged, None, start=start, search=search, tuners=tuners)
                     objective = replace(objective, family=mild.family)
                 null, splits = _plain_start(objective, terms).weights, method.shrinkage.folds.splits(frame)
                 path, strength, weights = shrinker.cross_validated(objective, null, splits)

@@ -2,6 +2,7 @@
 
 from collections import deque
 
+from glmserve.core import progress
 from glmserve.core.arrays import Floats
 from glmserve.core.solvers.newton import History, line_search, quasi_newton
 from glmserve.core.solvers.objective import Objective, Point
@@ -18,7 +19,9 @@ def descend(objective: Objective, start: Floats, method: str) -> tuple[Point, in
     point, scaled = objective.at(start), preconditioner(objective, start)
     first_loss, length = point.loss, 1.0
     history: History = deque(maxlen=12)
-    for iteration in range(1, (controls.max_iterations or _MAX_STEPS[method]) + 1):
+    most = controls.max_iterations or _MAX_STEPS[method]
+    for iteration in range(1, most + 1):
+        progress.reached(iteration / most)
         controls.record(point.loss, point.score, objective.response.total_weight)
         if iteration in _REFRESHED_AT and controls.learning_rate is None:
             scaled, length = preconditioner(objective, point.weights), 1.0
@@ -27,6 +30,7 @@ def descend(objective: Objective, start: Floats, method: str) -> tuple[Point, in
         goal = (controls.tolerance or TOLERANCE) * point.loss + 1e-26 * objective.magnitude
         if max(decrement, float(point.score @ scaled(point.score))) <= goal:
             return point, iteration
+        progress.converging(first_loss, decrement, goal)
         following: Point | None
         if controls.learning_rate is None:
             following, _ = line_search(objective, point, step, decrement, None)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from glmserve.core import progress
 from glmserve.core.arrays import Floats
 from glmserve.core.errors import RefusalError
 from glmserve.core.solvers.newton import MAX_ITERATIONS, TOLERANCE, Outcome, minimise
@@ -55,18 +56,21 @@ def fit_glm(
     tuners: Sequence[Tuner] = (),
 ) -> tuple[Objective, Solution]:
     """Fit and tune in turn. The objective comes back as it was last tuned."""
-    start = start or find_start(objective, constant)
+    with progress.stage(0, 0.1):
+        start = start or find_start(objective, constant)
     if start is None:
         raise _not_converged(objective, "no weights give a valid mean in every row")
-    solution = search(objective, start, None)
-    for _ in range(100):
+    with progress.stage(0.1, 0.4 if tuners else 1):
+        solution = search(objective, start, None)
+    for turn in range(100):
         tuned = objective
         for tuner in tuners:
             tuned = tuner(tuned, solution) or tuned
         if tuned is objective:
             return objective, solution
         factor = solution.factor if tuned.penalty is objective.penalty else None
-        objective, solution = tuned, search(tuned, Start(solution.weights, factor), solution)
+        with progress.stage(1 - 0.6 * 0.7**turn, 1 - 0.6 * 0.7 ** (turn + 1)):
+            objective, solution = tuned, search(tuned, Start(solution.weights, factor), solution)
     raise objective.controls.not_converged(
         "θ, the power or a smoothness did not settle", "Give `theta` or `power` a value, or use fewer or smaller terms."
     )

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from glmserve.core import progress
 from glmserve.core.arrays import Floats
 from glmserve.core.solvers.factorisation import Factor
 from glmserve.core.solvers.objective import Curvature, Objective, Point
@@ -54,6 +55,7 @@ def minimise(
     unit = 1.0 if objective.family.link.is_unit_free else abs(objective.typical_eta)
     history: History = deque(maxlen=8 if objective.is_concave else 3)
     point, previous = objective.at(start, exact if factor is None else None), np.inf
+    first_loss = abs(point.loss)
     for iteration in range(1, max_iterations + 1):
         objective.controls.record(point.loss, point.score, objective.response.total_weight)
         fresh = point.gram is not None
@@ -71,6 +73,7 @@ def minimise(
         if covariance and not small:
             still = decrement * (_STILL * unit / np.abs(step).max(initial=1e-300)) ** 2
             goal = max(goal, min(goal * _SOONER, still))
+        progress.converging(first_loss, decrement, goal)
         # Rounding can hold the decrement above the goal. It then stops falling.
         done = decrement <= goal or (
             fresh and rate > 0.9 and decrement <= 1e-12 * abs(point.loss) + 1e-22 * objective.magnitude

@@ -1,0 +1,51 @@
+"""`Idempotency-Key`: a request that is sent again gets its first answer, and stores nothing more."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import wraps
+
+import orjson
+import xxhash
+from python_multipart.multipart import parse_options_header
+
+from glmserve.api.multipart import split_parts
+from glmserve.api.payload import Payload, Reply
+from glmserve.store.interface import Receipt, RepeatedKeyError
+from glmserve.tables.writing import to_json
+from glmserve.workflows.context import Context
+
+Task = Callable[[Payload, Context], Reply]
+
+
+def created(identifier: str, body: bytes) -> Reply:
+    kind = "models" if identifier.startswith("model_") else "datasets"
+    return Reply(body, 201, {"Location": f"/{kind}/{identifier}"})
+
+
+def idempotent(task: Task) -> Task:
+    """Two copies that arrive together both run, and the store lets only the first commit."""
+
+    @wraps(task)
+    def once(payload: Payload, context: Context) -> Reply:
+        if payload.key is None:
+            return task(payload, replace(context, receipt=Receipt(payload.job_id)))
+        receipt = Receipt(payload.job_id, f"{task.__name__} {payload.key}", _fingerprint(payload))
+        while (made := context.store.made_with(receipt)) is None:
+            try:
+                return task(payload, replace(context, receipt=receipt))
+            except RepeatedKeyError:
+                continue
+        store = context.store
+        return created(made, store.model_reply(made) if made.startswith("model_") else to_json(store.dataset(made)))
+
+    return once
+
+
+def _fingerprint(payload: Payload) -> str:
+    """Of a form's parts rather than its bytes, since each attempt draws a new boundary."""
+    media, options = parse_options_header(payload.content_type)
+    parts = [("", memoryview(payload.content()))]
+    if media == b"multipart/form-data":
+        parts = [(part.name, part.content) for part in split_parts(payload.content(), options.get(b"boundary", b""))]
+    digests = [(name, xxhash.xxh3_128_hexdigest(content)) for name, content in parts]
+    return xxhash.xxh3_128_hexdigest(orjson.dumps([payload.query, digests]))

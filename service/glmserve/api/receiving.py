@@ -1,0 +1,61 @@
+"""A request as a payload. A large body is written to a file as it arrives."""
+
+import asyncio
+import secrets
+from contextlib import suppress
+from pathlib import Path
+
+from starlette.requests import Request
+
+from glmserve.api.payload import BodyTooLargeError, Payload
+from glmserve.core.errors import RefusalError
+from glmserve.core.limits import Limits
+
+_MOST_IN_MEMORY = 2**17
+_LONGEST_KEY = 255
+
+
+def _admit(size: int, limits: Limits) -> None:
+    try:
+        limits.check("max_body_size", size, "The request's body is {} or more")
+    except RefusalError as error:
+        raise BodyTooLargeError(error.code, error.detail) from None
+
+
+async def receive(request: Request, scratch: Path, limits: Limits) -> Payload:
+    """The caller discards the payload's body."""
+    headers, body, chunks = dict(request.headers.items()), b"", request.stream()
+    _admit(int(headers.get("content-length", 0)), limits)
+    if not 0 < len(headers.get("idempotency-key", "-")) <= _LONGEST_KEY:
+        raise RefusalError("invalid_request", f"An `Idempotency-Key` has from 1 to {_LONGEST_KEY} characters.")
+    payload = Payload(
+        headers.get("content-type", ""),
+        headers.get("accept", ""),
+        request.query_params.multi_items() if request.scope["query_string"] else [],
+        body,
+        next(iter(request.path_params.values()), ""),
+        headers.get("idempotency-key"),
+    )
+    async for chunk in chunks:
+        _admit(len(body := body + chunk), limits)
+        if len(body) > _MOST_IN_MEMORY:
+            break
+    else:
+        return payload._replace(body=body)
+
+    path = scratch / secrets.token_hex(8)
+    try:
+        with path.open("wb") as file:
+            file.write(body)
+            async for chunk in chunks:
+                _admit(file.tell() + len(chunk), limits)
+                file.write(chunk)
+    except BaseException as error:
+        path.unlink(missing_ok=True)
+        if isinstance(error, OSError):  # many clients read no answer until they have sent everything
+            with suppress(TimeoutError):
+                async with asyncio.timeout(10):
+                    async for _ in chunks:
+                        pass
+        raise
+    return payload._replace(body=path)

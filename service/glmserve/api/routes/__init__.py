@@ -1,0 +1,1 @@
+"""The routes. Each hands its payload to one task, or reads the store."""

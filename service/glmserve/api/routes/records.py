@@ -1,0 +1,100 @@
+"""Datasets, models and aliases."""
+
+import asyncio
+from typing import Annotated
+
+from fastapi import APIRouter, Path, Query, Request, Response
+
+from glmserve.api import tasks
+from glmserve.api.decoding import decode_json
+from glmserve.api.openapi import documented
+from glmserve.api.payload import JSON, discard
+from glmserve.api.routes.queries import NO_QUERY, ModelFilter, NamePaging, Paging
+from glmserve.api.service import service_of
+from glmserve.core.errors import RefusalError
+from glmserve.schemas.aliases import NAME_PATTERN, Alias, AliasPage, AliasRequest
+from glmserve.schemas.data import Dataset, DatasetPage, DatasetRequest
+from glmserve.schemas.fit import Model, ModelPage
+
+router = APIRouter(tags=["Datasets, models and aliases"])
+
+
+@router.post("/datasets", **documented("upload_dataset", Dataset, status=201, body=DatasetRequest))
+async def upload_dataset(request: Request) -> Response:
+    """Upload a table once, to fit it many times."""
+    return await service_of(request).answer(request, tasks.upload_dataset)
+
+
+@router.get("/datasets", **documented("list_datasets", DatasetPage))
+def list_datasets(request: Request, paging: Annotated[Paging, Query()]) -> DatasetPage:
+    """List the uploaded datasets, newest first. Data that was sent with a fit is not listed."""
+    items, cursor = service_of(request).store.list_datasets(*paging.window)
+    return DatasetPage(items=items, next_cursor=cursor)
+
+
+@router.get("/datasets/{dataset_id}", dependencies=NO_QUERY, **documented("get_dataset", Dataset))
+def get_dataset(request: Request, dataset_id: str) -> Dataset:
+    """Describe a dataset."""
+    return service_of(request).store.dataset(dataset_id)
+
+
+@router.delete("/datasets/{dataset_id}", dependencies=NO_QUERY, **documented("delete_dataset", None, status=204))
+def delete_dataset(request: Request, dataset_id: str) -> None:
+    """Delete a dataset that no model uses."""
+    service_of(request).store.delete_dataset(dataset_id)
+
+
+@router.get("/models", **documented("list_models", ModelPage))
+def list_models(request: Request, wanted: Annotated[ModelFilter, Query()]) -> ModelPage:
+    """List the stored models, newest first."""
+    items, cursor = service_of(request).store.list_models(*wanted.window, wanted.tag, wanted.created_before)
+    return ModelPage(items=items, next_cursor=cursor)
+
+
+@router.get("/models/{model_id}", dependencies=NO_QUERY, **documented("get_model", Model))
+def get_model(request: Request, model_id: str) -> Response:
+    """Read a model: the body that `/fit` returned."""
+    return Response(service_of(request).store.model_reply(model_id), media_type=JSON)
+
+
+@router.delete("/models/{model_id}", dependencies=NO_QUERY, **documented("delete_model", None, status=204))
+async def delete_model(request: Request, model_id: str) -> None:
+    """Delete a model, and any data that was sent with it and has no other model."""
+    service = service_of(request)
+    await asyncio.to_thread(service.store.delete_model, model_id)
+    service.models.forget(model_id)
+
+
+@router.get("/aliases", **documented("list_aliases", AliasPage))
+def list_aliases(request: Request, paging: Annotated[NamePaging, Query()]) -> AliasPage:
+    """List the aliases, by name."""
+    items, cursor = service_of(request).store.list_aliases(paging.limit, paging.cursor)
+    return AliasPage(items=items, next_cursor=cursor)
+
+
+@router.put("/aliases/{name}", dependencies=NO_QUERY, **documented("set_alias", Alias, body=AliasRequest))
+async def set_alias(request: Request, name: Annotated[str, Path(pattern=NAME_PATTERN)]) -> Alias:
+    """Give a model a name that serves wherever its ID does, or switch the name to another model."""
+    service = service_of(request)
+    payload = await service.payload(request)
+    if not isinstance(payload.body, bytes):  # too large to parse on the event loop
+        discard(payload.body)
+        raise RefusalError("invalid_request", "The body holds more than a `model_id`.")
+    asked = decode_json(payload, AliasRequest, service.context.limits)
+    model_id = await asyncio.to_thread(service.store.set_alias, name, asked.model_id)
+    service.models.forget(name)
+    return Alias(name=name, model_id=model_id)
+
+
+@router.get("/aliases/{name}", dependencies=NO_QUERY, **documented("get_alias", Alias))
+def get_alias(request: Request, name: str) -> Alias:
+    """Say which model an alias names."""
+    return Alias(name=name, model_id=service_of(request).store.alias(name))
+
+
+@router.delete("/aliases/{name}", dependencies=NO_QUERY, **documented("delete_alias", None, status=204))
+async def delete_alias(request: Request, name: str) -> None:
+    """Delete an alias. Its model stays."""
+    service = service_of(request)
+    await asyncio.to_thread(service.store.delete_alias, name)
+    service.models.forget(name)

@@ -1,0 +1,30 @@
+"""Running the server until it is told to stop."""
+
+import logging
+
+import uvicorn
+
+from glmserve.api import logs
+from glmserve.api.access import KEY_FILE, needs_key_file
+from glmserve.api.app import create_app
+from glmserve.settings import Settings
+from glmserve.store.database import Database
+
+
+def serve(settings: Settings) -> None:
+    logs.configure(settings.log_requests)
+    app = create_app(settings, Database(settings))
+    if needs_key_file(settings):
+        place = (settings.data_dir / KEY_FILE).resolve()
+        logging.getLogger("glmserve").info("Callers must send the API key in %s.", place)
+    uvicorn.run(
+        app,
+        host=settings.host,
+        port=settings.port,
+        log_config=None,
+        access_log=False,  # it shows query strings, which can hold a formula and column names
+        proxy_headers=False,
+        ws="none",
+        timeout_keep_alive=75,
+        timeout_graceful_shutdown=settings.drain_seconds,
+    )

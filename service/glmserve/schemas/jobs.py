@@ -1,0 +1,32 @@
+"""A call that was sent with `Prefer: respond-async`."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+from typing_extensions import TypeAliasType, TypedDict
+
+from glmserve.schemas.diagnostics import Diagnostics
+from glmserve.schemas.fit import Model
+from glmserve.schemas.predict import Predictions
+from glmserve.schemas.service import Problem
+
+JobStatus = Literal["queued", "running", "succeeded", "failed", "cancelled"]
+OPEN: tuple[JobStatus, ...] = ("queued", "running")
+
+
+class ResultFile(TypedDict):
+    """Where to fetch predictions that were asked for as CSV, Arrow or Parquet."""
+
+    url: str
+    media_type: str
+
+
+JobResult = TypeAliasType("JobResult", Model | Predictions | Diagnostics | ResultFile)
+
+
+class Job(TypedDict):
+    job_id: str
+    status: JobStatus
+    progress: Annotated[float, Field(description="The share of the work that is done, from 0 to 1.")]
+    result: Annotated[JobResult | None, Field(description="Once it has succeeded, what the call would have returned.")]
+    error: Problem | None

@@ -18,7 +18,7 @@ lint: .venv/.group-lint
 	$(BIN)/lint-imports
 
 # The two variables, where a machine sets them, hold the peers' BLAS to older kernels.
-bench: .venv/.group-bench
+bench: .venv/.group-bench .venv/mlserver/.installed
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m benchmarks $(ARGS)
 
 study: .venv/.group-bench
@@ -31,6 +31,12 @@ openapi: .venv/.installed
 	$(PYTHON) -m venv .venv
 	$(INSTALL) "pip>=25.1"
 	$(INSTALL) --editable .
+	touch $@
+
+# A peer whose requirements clash with the service's.
+.venv/mlserver/.installed: benchmarks/peers/mlserver.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --no-deps --requirement benchmarks/peers/mlserver.txt
 	touch $@
 
 .venv/.group-%: .venv/.installed

@@ -46,7 +46,7 @@ def main() -> int:
     print(f"# glmserve benchmarks\n\n{machine.describe()}", flush=True)
     with TemporaryDirectory(prefix="glmserve-bench-") as folder, serve(Path(folder)) as server:
         field = Field(Path(folder), enabled=not arguments.no_peers)
-        context = Context(server, arguments.rows, tuple(arguments.only or NAMES), field)
+        context = Context(server, arguments.rows, tuple(arguments.only or NAMES), field, Path(folder))
         failures = sum(not run_section(section, context) for section in sections)
     return 1 if failures else 0
 

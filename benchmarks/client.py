@@ -31,6 +31,7 @@ class Request:
     path: str
     body: bytes | None = None
     content_type: str = "application/json"
+    headers: tuple[tuple[str, str], ...] = ()
 
 
 def json_request(path: str, fields: Json) -> Request:
@@ -60,28 +61,32 @@ def deviance_of(reply: Json) -> float:
 
 class Client:
     def __init__(self, port: int) -> None:
+        self.port = port
         self._connection = HTTPConnection(HOST, port, timeout=300)
         self._last_used = time.monotonic()
         self._created: list[str] = []
 
-    def send(self, request: Request) -> Json:
+    def exchange(self, request: Request) -> tuple[int, bytes]:
         if time.monotonic() - self._last_used > MAX_IDLE_SECONDS:
             self._connection.close()
+        headers = {"Content-Type": request.content_type, **dict(request.headers)}
         try:
-            self._connection.request(request.method, request.path, request.body, {"Content-Type": request.content_type})
+            self._connection.request(request.method, request.path, request.body, headers)
             response = self._connection.getresponse()
             body = response.read()
         except OSError as error:
             self._connection.close()
             raise ServerError(f"{request.method} {request.path[:60]} failed: {error!r}") from error
         self._last_used = time.monotonic()
-        if response.status >= 300:
-            # The server drops the connection after a fault of its own.
-            self._connection.close()
+        return response.status, body
+
+    def send(self, request: Request) -> Json:
+        status, body = self.exchange(request)
+        if status >= 300:
             detail = body.decode(errors="replace")[:500]
-            raise ServerError(f"{request.method} {request.path[:60]} answered {response.status}: {detail}")
+            raise ServerError(f"{request.method} {request.path[:60]} answered {status}: {detail}")
         reply: Json = orjson.loads(body) if body else {}
-        if response.status == 201:
+        if status == 201:
             is_model = "model_id" in reply
             self._created.append(f"/models/{reply['model_id']}" if is_model else f"/datasets/{reply['dataset_id']}")
         return reply

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 import polars as pl
 
@@ -18,6 +19,7 @@ class Context:
     rows: int
     selected: tuple[str, ...]
     field: Field
+    folder: Path
 
     @property
     def client(self) -> Client:

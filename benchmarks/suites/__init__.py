@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 from benchmarks.context import Context
 from benchmarks.report import Table
-from benchmarks.suites import diagnostics, fit, ingest, penalised
+from benchmarks.suites import diagnostics, fit, ingest, load, penalised
 
 Section = Callable[[Context], Iterator[Table]]
 
@@ -13,4 +13,6 @@ SUITES: dict[str, tuple[Section, ...]] = {
     "ingest": ingest.SECTIONS,
     "diagnostics": diagnostics.SECTIONS,
     "penalised": penalised.SECTIONS,
+    "load": load.SECTIONS,
+    "soak": load.SOAK,
 }

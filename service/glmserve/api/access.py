@@ -4,6 +4,7 @@ import os
 import secrets
 import tempfile
 from contextlib import suppress
+from functools import lru_cache
 from ipaddress import ip_address
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -67,7 +68,8 @@ class Access:
         headers = Headers(scope=scope)
         if self._key is None:
             remedy = "To allow others, start the service with an API key."
-            return None if _is_local(headers) else f"The request's `Host` or `Origin` is not this server's. {remedy}"
+            is_local = _is_local(headers.get("host", "localhost"), headers.get("origin"))
+            return None if is_local else f"The request's `Host` or `Origin` is not this server's. {remedy}"
         scheme, _, offered = headers.get("authorization", "").partition(" ")
         is_right = secrets.compare_digest(offered.strip().encode("latin-1"), self._key.encode())
         if (is_right and scheme.lower() == "bearer") or scope["path"] in OPEN_PATHS or scope["path"].startswith(ASSETS):
@@ -75,11 +77,11 @@ class Access:
         return "The API key is missing or wrong. Send it as `Authorization: Bearer KEY`."
 
 
-def _is_local(headers: Headers) -> bool:
+@lru_cache(64)
+def _is_local(host: str, origin: str | None) -> bool:
     """A page on another site shows in `Origin`. One whose name was pointed at this machine shows in `Host`."""
-    host = headers.get("host", "localhost")
     try:
         name = urlsplit(f"//{host}").hostname or ""
     except ValueError:
         return False
-    return is_loopback(name) and headers.get("origin", f"http://{host}") == f"http://{host}"
+    return is_loopback(name) and origin in (None, f"http://{host}")

@@ -33,12 +33,15 @@ def create_app(settings: Settings, store: Database | None = None) -> FastAPI:
         summary="Linear basis-function models and generalised linear models over HTTP.",
         lifespan=lifespan,
         redoc_url=None,
+        # Its traces would carry queries and errors, which quote users' data.
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
         redirect_slashes=False,
         static_url=f"{ASSETS}docs",
         swagger_ui_parameters={"validatorUrl": None},
     )
     for routes in (statistics, operations, records, jobs):
         app.include_router(routes.router)
+    app.add_middleware(statistics.Shortcut)
     app.add_middleware(Access, key=api_key(settings))
     app.add_middleware(Observing, registry=metrics)
     problems.install(app)

@@ -99,7 +99,7 @@ def _validated(kind: type[Fields], fields: dict[str, Any], limits: Limits) -> Fi
     level: list[Any] = [fields]
     for _ in range(limits.max_nesting):
         children = (item for node in level for item in (node.values() if isinstance(node, dict) else node))
-        if not (level := [child for child in children if isinstance(child, dict | list)]):
+        if not (level := [child for child in children if isinstance(child, (dict, list))]):
             break
     else:
         limits.check("max_nesting", limits.max_nesting + 1, "The request nests {} or more levels deep")

@@ -8,6 +8,8 @@ from functools import cache
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 from starlette.datastructures import Headers
+from starlette.requests import ClientDisconnect
+from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from glmserve.api.logs import origin
@@ -20,7 +22,7 @@ _log = logging.getLogger("glmserve.requests")
 
 
 class Observing:
-    """It also answers for whatever no other handler did, so that no traceback is logged with its text."""
+    """It also answers for every exception, so that no traceback is logged with its text."""
 
     def __init__(self, app: ASGIApp, registry: CollectorRegistry) -> None:
         self._app, self._n_open = app, 0
@@ -48,10 +50,13 @@ class Observing:
         self._n_open += 1
         try:
             return await self._app(scope, receive, send_with_id)
+        except ClientDisconnect:
+            await Response(status_code=499)(scope, receive, send_with_id)  # nobody reads it, but it is logged
         except Exception as error:
-            fault = {"fault": origin(error)}
+            if (problem := problem_of(error))["status"] == 500:
+                fault = {"fault": origin(error)}
             if not status:
-                await response_of(problem_of(error))(scope, receive, send_with_id)
+                await response_of(problem)(scope, receive, send_with_id)
         finally:
             self._n_open -= 1
             seconds = time.perf_counter() - started

@@ -7,11 +7,10 @@ from typing import cast
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect
 from starlette.routing import compile_path
 
 from glmserve.api.payload import BodyTooLargeError
-from glmserve.core.errors import ErrorCode, RefusalError, as_refusal, quote
+from glmserve.core.errors import ErrorCode, as_refusal, quote
 from glmserve.schemas.service import Problem
 from glmserve.tables.writing import to_json
 
@@ -47,9 +46,7 @@ def response_of(body: Problem, headers: Mapping[str, str] | None = None) -> Resp
 
 
 def install(app: FastAPI) -> None:
-    @app.exception_handler(RefusalError)
-    async def refused(request: Request, error: RefusalError) -> Response:
-        return response_of(problem_of(error))
+    """For FastAPI's own errors. The rest are answered by `Observing`."""
 
     @app.exception_handler(RequestValidationError)
     async def bad_parameter(request: Request, error: RequestValidationError) -> Response:
@@ -65,7 +62,3 @@ def install(app: FastAPI) -> None:
         allowed = [verb.upper() for pattern, verbs in paths if compile_path(pattern)[0].match(path) for verb in verbs]
         headers = {"Allow": ", ".join(allowed)} if allowed else error.headers
         return response_of(problem(error.status_code, code, detail), headers)
-
-    @app.exception_handler(ClientDisconnect)
-    async def cut_short(request: Request, error: ClientDisconnect) -> Response:
-        return Response(status_code=499)  # nobody reads it, but the log tells it from bad input

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
-from functools import cached_property
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from glmserve.core.arrays import Array, Bools, Floats, Ints
+from glmserve.core.parallel import cached
 
 ColumnType = Literal["number", "text", "boolean", "datetime"]
 
@@ -31,7 +31,7 @@ class Doubt(NamedTuple):
     of_spelling: bool = False
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)  # never changed, but a frozen class is slow to make for each column of a one-row request
 class Column:
     """Text is held as codes into `levels` (sorted, all present; -1 is missing), the rest as floats (NaN is missing).
 
@@ -48,7 +48,7 @@ class Column:
     def __len__(self) -> int:
         return len(self.values)
 
-    @cached_property
+    @cached
     def numbers(self) -> Floats:
         if self.values.dtype == np.float64:
             return self.values
@@ -61,7 +61,7 @@ class Column:
         result: Bools = np.isnan(self.values) if self.values.dtype == np.float64 else self.values == MISSING_INTEGER
         return result
 
-    @cached_property
+    @cached
     def extent(self) -> Extent:
         if self.known_extent is not None:
             return self.known_extent
@@ -81,7 +81,7 @@ class Column:
         codes, present = _compact(values, len(self.levels))
         return replace(self, values=codes, levels=[self.levels[code] for code in present], known_extent=None)
 
-    @cached_property
+    @cached
     def factor(self) -> tuple[Ints, Sequence[str]]:
         """Codes and labels of the distinct values: numbers in order of value, text by code point."""
         if self.type == "text":

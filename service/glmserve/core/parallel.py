@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
@@ -19,6 +19,17 @@ Result = TypeVar("Result")
 # Below this many rows a hand-over between threads costs more than it saves.
 MIN_THREADED_ROWS = 20_000
 _THREAD_NAME = "glmserve-rows"
+
+
+class cached(Generic[Result]):  # noqa: N801
+    """`functools.cached_property` without the lock by which, in Python 3.11, all instances wait for each other."""
+
+    def __init__(self, compute: Callable[[Any], Result]) -> None:
+        self._compute, self.__doc__ = compute, compute.__doc__
+
+    def __get__(self, instance: object, owner: type) -> Result:
+        value = instance.__dict__[self._compute.__name__] = self._compute(instance)
+        return value
 
 
 @cache

@@ -2,18 +2,18 @@
 
 from array import array
 from dataclasses import replace
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from glmserve.core.arrays import Array
-from glmserve.core.columns import MISSING_INTEGER, Column, ColumnType
+from glmserve.core.columns import MISSING_INTEGER, Column, ColumnType, Extent
 from glmserve.core.errors import RefusalError, quote
 from glmserve.tables.conventions import Conventions
 from glmserve.tables.dates import days_of
-from glmserve.tables.text import as_cells, from_cells, from_codes
+from glmserve.tables.text import as_cells, from_cells, from_codes, tidy
 
 
 class CodedText(NamedTuple):
@@ -30,7 +30,7 @@ class PointedText(NamedTuple):
 
 Raw: TypeAlias = Column | list[Any] | CodedText | PointedText | pa.ChunkedArray
 
-_SHORT = 1000
+_SHORT, _FIRST_LEVEL = 1000, np.zeros(1, np.int8)
 
 
 def typed(name: str, raw: Raw, wanted: ColumnType | None, conventions: Conventions) -> Column:
@@ -64,6 +64,8 @@ def _typed(name: str, raw: Raw, wanted: ColumnType | None, conventions: Conventi
 
 
 def _from_list(name: str, values: list[Any], wanted: ColumnType | None, conventions: Conventions) -> Column:
+    if len(values) == 1 and (single := _of_one(values[0], wanted, conventions)) is not None:
+        return single
     if values and type(values[0]) in (int, float):
         try:
             numbers = np.frombuffer(array("d", values))
@@ -85,6 +87,16 @@ def _from_list(name: str, values: list[Any], wanted: ColumnType | None, conventi
             _refuse_nested(name, row, value)
         return _from_pointed(as_cells(values), wanted, conventions)
     return _from_arrow(name, cells, wanted, conventions)
+
+
+def _of_one(value: object, wanted: ColumnType | None, conventions: Conventions) -> Column | None:
+    """Scoring one row is common, and would spend most of its time on arrays that the general way needs."""
+    if isinstance(value, str):
+        is_level = wanted == "text" and conventions.letter_case != "lower" and (level := tidy(value))
+        return Column("text", _FIRST_LEVEL, [level], None, Extent(0, 0, False)) if is_level else None
+    if type(value) in (int, float) and abs(number := float(cast(float, value))) < 2**53:
+        return Column("number", np.array([number]), (), None, Extent(number, number, False))
+    return None
 
 
 def _from_pointed(cells: pa.ChunkedArray, wanted: ColumnType | None, conventions: Conventions) -> Column:

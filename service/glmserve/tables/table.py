@@ -1,7 +1,8 @@
 """A table as it arrived. A column is typed only when it is asked for, so an unused one costs and breaks nothing."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -28,13 +29,17 @@ class Table:
         for name in (*chosen, *reading.types):
             if name not in self.raw:
                 raise unknown_column(name, self.raw)
-        given = {"decimal": reading.decimal, "date_order": reading.date_order, "letter_case": reading.letter_case}
-        conventions = self.conventions
-        if any(given.values()):
-            conventions = replace(conventions, **{name: value for name, value in given.items() if value})  # type: ignore[arg-type]
+        given: dict[str, Any] = {
+            "decimal": reading.decimal,
+            "date_order": reading.date_order,
+            "letter_case": reading.letter_case,
+        }
+        conventions = Conventions(**(vars(self.conventions) | {name: value for name, value in given.items() if value}))
+
+        types = reading.types
 
         def one(name: str) -> Column:
-            column = typed(name, self.raw[name], reading.types.get(name), conventions)
+            column = typed(name, self.raw[name], types.get(name), conventions)
             column.extent  # noqa: B018 - found here, while other threads work on other columns
             return column
 

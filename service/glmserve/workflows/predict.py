@@ -186,7 +186,7 @@ def _unanswered(name: str, causes: dict[str, Bools], frame: Frame) -> list[Notic
             rows=frame.row_numbers(rows),
         )
         for code, rows in causes.items()
-        if rows.any()
+        if np.count_nonzero(rows)
     ]
 
 

@@ -57,7 +57,8 @@ def design_rows(terms: Terms, frame: Frame, also_needed: list[str], unseen: Unse
     inputs: list[list[Array]] = [basis.read(frame) for basis in terms.bases]
     missing = unusable.copy()
     for basis, columns in zip(terms.bases, inputs, strict=True):
-        if isinstance(basis, Factor) and frame.n_rows and columns[0].min() == UNSEEN:
+        if basis.has_levels and frame.n_rows and columns[0][columns[0].argmin()] == UNSEEN:
+            assert isinstance(basis, Factor)
             unknown = columns[0] == UNSEEN
             if not isinstance(basis, RandomEffect):
                 columns[0] = np.where(unknown, basis.reference, columns[0])

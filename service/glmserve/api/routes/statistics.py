@@ -2,6 +2,7 @@
 
 import numpy as np
 from fastapi import APIRouter, Request, Response
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from glmserve.api import tasks
 from glmserve.api.decoding import decode
@@ -34,6 +35,21 @@ async def score_rows(request: Request) -> Response:
     if not wants_a_job(request) and (reply := await _at_once(payload, service)):
         return as_response(reply)
     return await service.answer(request, tasks.score_rows, payload, may_defer=True)
+
+
+class Shortcut:
+    """Takes `/predict` straight to its route. FastAPI's way there costs half as much as scoring a row."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+        self._route = next(route for route in router.routes if getattr(route, "endpoint", None) is score_rows)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        answer = self._app
+        if scope.get("path") == "/predict" and scope.get("method") == "POST":
+            scope["route"] = self._route
+            answer = await score_rows(Request(scope, receive))
+        await answer(scope, receive, send)
 
 
 async def _at_once(payload: Payload, service: Service) -> Reply | None:

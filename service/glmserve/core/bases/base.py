@@ -31,6 +31,7 @@ class Basis(BaseModel):
 
     banded: ClassVar[bool] = False
     centres: ClassVar[bool] = False
+    has_levels: ClassVar[bool] = False
     inputs: list[str]
 
     @property

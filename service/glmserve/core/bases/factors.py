@@ -57,6 +57,7 @@ class Factor(Basis):
     """Reads as the position of each row's level, or UNSEEN."""
 
     banded: ClassVar[bool] = True
+    has_levels: ClassVar[bool] = True
     levels: list[str]
     reference: int
 
@@ -96,7 +97,7 @@ class Categorical(Factor):
             return [codes]
         known = self._positions
         positions = [known[label] if label in known else known.get(level_key(label), UNSEEN) for label in labels]
-        return [np.array([*positions, UNSEEN], np.int32)[codes]]
+        return [np.array([*positions, UNSEEN], np.int32).take(codes)]
 
     def names(self, term: str) -> list[str]:
         return [f"{term}[{level}]" for level in self.levels]

@@ -8,13 +8,12 @@ import numpy as np
 
 from glmserve.core import progress
 from glmserve.core.arrays import Array, Floats, Ints
-from glmserve.core.bases.base import Band, Form
-from glmserve.core.bases.linear import Linear
+from glmserve.core.bases.base import Band
 from glmserve.core.design import kernels
 from glmserve.core.design.block import Block, Parts, multiply
-from glmserve.core.design.layout import BANDED, CONSTANT, DENSE, DIRECT, Layout, Slot, stored_size
+from glmserve.core.design.layout import BANDED, Layout, Slot, stored_size
 from glmserve.core.frame import Frame
-from glmserve.core.parallel import ordered_map
+from glmserve.core.parallel import cached, ordered_map
 
 Result = TypeVar("Result")
 
@@ -24,6 +23,7 @@ CACHE_BYTES = 640 * 2**20
 MOST_FOR_GRAM = 6000
 # Rows are written out in full about this many values at a time.
 _DENSE_VALUES = 2**19
+_FEW_ROWS = 256
 
 
 def memory_needed(n_rows: int, n_functions: int, n_targets: int) -> int:
@@ -49,21 +49,12 @@ class Design:
         self.layout, self.inputs, self.n_rows, self.raw = layout, inputs, n_rows, raw
         size = block_rows(layout, n_rows)
         self.spans = [slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size)]
-        self._computed = [slot for slot in layout.slots.values() if slot.storage >= DENSE]
-        self._ones = np.ones((1, size)) if layout.terms[0].components == [] else None
-        self._direct, _ = kernels.new_lists()
-        self._shift, self._scale = np.zeros(layout.n_dense), np.ones(layout.n_dense)
-        n_direct = 0
-        for slot in layout.slots.values():
-            if slot.storage == DIRECT:
-                (part,), column = slot.nesting, slot.stored.start
-                basis = layout.bases[part.basis]
-                assert isinstance(basis, Linear)
-                self._shift[column], self._scale[column] = basis.shift_and_scale(self._form(part.form))
-                kernels.append_rows(self._direct, np.ascontiguousarray(inputs[part.basis][0])[None])
-            n_direct += slot.storage in (CONSTANT, DIRECT)
+        self._recipe = layout.raw_recipe if raw else layout.recipe
+        self._direct = [np.ascontiguousarray(inputs[basis][0]) for basis in self._recipe.direct]
+        self._ones = np.ones((self._recipe.has_constant, size))
         self._cache: dict[int, Block] = {}
-        self._cacheable_rows = CACHE_BYTES // (9 * (layout.values_per_row - n_direct) + 1)
+        n_computed = layout.values_per_row - len(self._direct) - len(self._ones)
+        self._cacheable_rows = CACHE_BYTES // (9 * n_computed + 1)
 
     @classmethod
     def of(cls, layout: Layout, frame: Frame) -> "Design":
@@ -163,35 +154,44 @@ class Design:
         )
         return (nanoseconds + layout.n_functions**3 / 30 / self.n_rows) / (10 + layout.values_per_row * 0.6)
 
-    def _form(self, form: Form) -> Form:
-        return "raw" if self.raw else form
+    @cached
+    def _whole_columns(self) -> Any:
+        columns, _ = kernels.new_lists()
+        for column in self._direct:
+            kernels.append_rows(columns, column[None])
+        return columns
 
     def _build(self, rows: slice) -> Block:
-        columns, values = kernels.new_lists()
-        if self._ones is not None:
+        recipe, bases, (columns, values) = self._recipe, self.layout.bases, kernels.new_lists()
+        if self.n_rows <= _FEW_ROWS:  # copying them is quicker than handing over each column
+            kernels.append_rows(columns, np.array([*self._ones, *self._direct]).reshape(-1, self.n_rows))
+        else:
             kernels.append_rows(columns, self._ones)
-        kernels.append_slices(columns, self._direct, rows.start, rows.stop)
-        evaluated: dict[tuple[int, Form], Floats | Band] = {}
+            kernels.append_slices(columns, self._whole_columns, rows.start, rows.stop)
+        evaluated = [
+            bases[basis].evaluate([x[rows] for x in self.inputs[basis]], form) for basis, form in recipe.needed
+        ]
         bands: list[tuple[int, Band]] = []
-        for slot in self._computed:
-            keys = [(part.basis, self._form(part.form)) for part in slot.nesting]
-            for basis, form in set(keys) - evaluated.keys():
-                evaluated[basis, form] = self.layout.bases[basis].evaluate([x[rows] for x in self.inputs[basis]], form)
-            if slot.storage == BANDED:
-                bands += [(slot.stored.start, band) for band in self._bands(slot, [evaluated[key] for key in keys])]
-            else:
-                matrix, *others = (np.asarray(evaluated[key]) for key in keys)
+        for slot, places in recipe.computed:
+            factors = [evaluated[place] for place in places]
+            if slot.storage != BANDED:
+                matrix, *others = map(np.asarray, factors)
                 for other in others:
                     matrix = (other[:, None] * matrix).reshape(-1, matrix.shape[1])
                 kernels.append_rows(columns, np.ascontiguousarray(matrix))
+            elif len(factors) == 1 and isinstance(factors[0], Band):
+                bands.append((slot.stored.start, factors[0]))
+            else:
+                bands += [(slot.stored.start, band) for band in self._bands(slot, factors)]
         bands.sort(key=lambda placed: placed[1].values is None)
         starts = np.empty((len(bands), rows.stop - rows.start), np.uint32)
-        for row, (offset, band) in zip(starts, bands, strict=True):
-            np.add(band.start, np.uint32(offset), out=row, casting="unsafe", dtype=np.uint32)
+        for index, (_, band) in enumerate(bands):
+            starts[index] = band.start
+        starts += np.array([offset for offset, _ in bands], np.uint32)[:, None]
         runs = [np.ascontiguousarray(band.values) for _, band in bands if band.values is not None]
         for run in runs:
             kernels.append_matrix(values, run)
-        return Block(rows, self.layout.n_stored, Parts(columns, self._shift, self._scale, starts, values), runs)
+        return Block(rows, self.layout.n_stored, Parts(columns, recipe.shift, recipe.scale, starts, values), runs)
 
     def _bands(self, slot: Slot, factors: list[Floats | Band]) -> list[Band]:
         first, *others = (f if isinstance(f, Band) else Band(np.zeros(1, np.uint32), f.T) for f in factors)

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from glmserve.core.arrays import Array, Floats, Ints
-from glmserve.core.bases.base import Basis
+from glmserve.core.bases.base import Basis, Form
 from glmserve.core.bases.linear import Linear
 from glmserve.core.design.term import Component, Term
 
@@ -24,6 +24,17 @@ class Slot(NamedTuple):
     nesting: list[Component]
     stored: slice
     functions: slice
+
+
+class Recipe(NamedTuple):
+    """How to build a block: bases read where they lie, bases to evaluate, and the places of each term's among those."""
+
+    has_constant: int
+    direct: list[int]
+    shift: Floats
+    scale: Floats
+    needed: list[tuple[int, Form]]
+    computed: list[tuple[Slot, list[int]]]
 
 
 def stored_size(basis: Basis) -> int:
@@ -56,6 +67,26 @@ class Layout:
         if any(basis.banded for basis in used):
             return BANDED
         return CONSTANT if not used else DIRECT if len(used) == 1 and isinstance(used[0], Linear) else DENSE
+
+    @cached_property
+    def recipe(self) -> Recipe:
+        return self._recipe(None)
+
+    @cached_property
+    def raw_recipe(self) -> Recipe:
+        return self._recipe("raw")
+
+    def _recipe(self, form: Form | None) -> Recipe:
+        direct, computed, shift, scale = [], [], np.zeros(self.n_dense), np.ones(self.n_dense)
+        needed: dict[tuple[int, Form], int] = {}
+        for slot in self.slots.values():
+            keys = [(part.basis, form or part.form) for part in slot.nesting]
+            if slot.storage >= DENSE:
+                computed.append((slot, [needed.setdefault(key, len(needed)) for key in keys]))
+            elif keys and isinstance(basis := self.bases[keys[0][0]], Linear):
+                direct.append(keys[0][0])
+                shift[slot.stored.start], scale[slot.stored.start] = basis.shift_and_scale(keys[0][1])
+        return Recipe(int(not self.terms[0].components), direct, shift, scale, list(needed), computed)
 
     @cached_property
     def selection(self) -> csr_array:

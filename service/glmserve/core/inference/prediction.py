@@ -22,6 +22,7 @@ class Prediction:
     fit: Fit
     design: Design
     eta: Floats
+    mean: Mean
     not_estimable: Bools
     out_of_range: Bools
     extra_variance: Floats | float = 0.0
@@ -45,10 +46,15 @@ class Prediction:
             not_estimable |= undecided
         excused = not_estimable if unusable is None else not_estimable | unusable
         eta[excused] = np.nan
-        low, high = fit.family.eta_range
-        out_of_range = ~excused & ~((low <= eta) & (eta <= high) & np.isfinite(fit.family.link.to_mean(eta).value))
-        eta[out_of_range] = np.nan
-        return cls(fit, design, eta, not_estimable, out_of_range)
+        (low, high), mean = fit.family.eta_range, fit.family.link.to_mean(eta)
+        is_valid = np.isfinite(mean.value)
+        if (low, high) != (-np.inf, np.inf):
+            is_valid &= (low <= eta) & (eta <= high)
+        out_of_range = ~(excused | is_valid)
+        if np.count_nonzero(out_of_range):
+            eta[out_of_range] = np.nan
+            mean = fit.family.link.to_mean(eta)
+        return cls(fit, design, eta, mean, not_estimable, out_of_range)
 
     def with_new_groups(self, terms: Terms) -> "Prediction":
         """A group that training did not see has a random effect of its own, whose variance adds to the error."""
@@ -58,10 +64,6 @@ class Prediction:
                 strength = self.fit.smoothing[terms.layout.functions[term.name].start]  # type: ignore[index]
                 variance = variance + (self.design.inputs[index][0] == UNSEEN) * self.fit.scale / strength
         return self if variance is self.extra_variance else replace(self, extra_variance=variance)
-
-    @cached_property
-    def mean(self) -> Mean:
-        return self.fit.family.link.to_mean(self.eta)
 
     @cached_property
     def link_error(self) -> Floats:

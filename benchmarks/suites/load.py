@@ -1,0 +1,191 @@
+"""Scoring: one row at a time, beside other work, in bulk, and for a long while."""
+
+import io
+import random
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from multiprocessing import get_context
+
+import numpy as np
+import orjson
+import polars as pl
+from glum import GeneralizedLinearRegressor
+
+from benchmarks import report, timing
+from benchmarks.client import ARROW, HOST, Client, Json, Request, json_request
+from benchmarks.context import Context
+from benchmarks.data import generate, to_arrow
+from benchmarks.peers import with_mlserver
+from benchmarks.rate import CONNECTIONS, rate
+from benchmarks.report import Table
+from benchmarks.server import free_port
+from benchmarks.workloads import POISSON_FACTORS, TARGET
+
+SOAK_MINUTES = 10
+_ASYNC = (("Prefer", "respond-async"),)
+
+
+def _one_row(model: Json, frame: pl.DataFrame) -> Request:
+    return json_request("/predict", {"model_id": model["model_id"], "data": frame.drop(TARGET).head(1).to_dicts()})
+
+
+def _in_bulk(model: Json, frame: pl.DataFrame) -> Request:
+    return Request(
+        "POST", f"/predict?model_id={model['model_id']}", to_arrow(frame.drop(TARGET)), ARROW, (("Accept", ARROW),)
+    )
+
+
+def scoring(context: Context) -> Iterator[Table]:
+    client, frame = context.client, generate(POISSON_FACTORS, context.rows)
+    fit = json_request("/fit", context.stored_fit(POISSON_FACTORS, frame))
+    model = client.send(fit)
+    one_row, health = _one_row(model, frame), Request("GET", "/health")
+    ours, idle = np.max([[rate(client.port, request) for request in (one_row, health)] for _ in range(2)], axis=0)
+    upload = json_request("/datasets", {"data": frame.head(250_000).to_dict(as_series=False)})
+    slowest = _latency_beside(client, one_row, [fit, upload])
+    bulk = _in_bulk(model, frame)
+    scored = timing.best(lambda: pl.read_ipc(io.BytesIO(client.exchange(bulk)[1])))
+    rows = [
+        ["one row, against /health (≥ 0.3×)", f"{ours:,.0f} /s", f"{idle:,.0f} /s", report.at_least(ours / idle, 0.3)],
+        ["one row's p99 under load (≤ 50 ms)", report.judged(report.duration(slowest), slowest <= 0.05), "", ""],
+    ]
+    if context.field.enabled:
+        theirs = with_mlserver.one_row_rate(POISSON_FACTORS, frame.head(50_000), context.folder / "mlserver")
+        rows.append(
+            [
+                "one row, against MLServer (≥ 15×)",
+                f"{ours:,.0f} /s",
+                f"{theirs:,.0f} /s",
+                report.at_least(ours / theirs, 15),
+            ]
+        )
+        in_process, echo = _glum_seconds(frame), _echo_seconds(bulk, len(to_arrow(scored.value)))
+        rows.append(
+            [
+                f"{context.rows:,} rows as Arrow, over glum plus an echo (≤ 2×)",
+                report.duration(scored.seconds),
+                f"{report.duration(in_process)} + {report.duration(echo)}",
+                report.at_most(scored.seconds / (in_process + echo), 2),
+            ]
+        )
+    note = (
+        f"The model has 13 inputs. Rates are over {CONNECTIONS} connections. The load is one client that repeats the "
+        f"large fit, and one that uploads {report.size(len(upload.body))} of JSON. The echo takes and gives the same "
+        "numbers of bytes as the prediction."
+    )
+    yield Table("Scoring", note, ["Measure", "glmserve", "Compared with", "Ratio"], rows)
+
+
+def _latency_beside(client: Client, request: Request, load: list[Request]) -> float:
+    stop, seconds = threading.Event(), []
+
+    def repeat(heavy: Request) -> None:
+        own = Client(client.port)
+        while not stop.is_set():
+            own.send(heavy)
+            own.delete_created()
+
+    with ThreadPoolExecutor(len(load)) as pool:
+        loads, until = [pool.submit(repeat, heavy) for heavy in load], time.monotonic() + 10
+        while time.monotonic() < until:
+            seconds.append(timing.once(lambda: client.send(request)).seconds)
+            time.sleep(0.005)
+        stop.set()
+    for running in loads:
+        running.result()
+    return float(np.quantile(seconds, 0.99))
+
+
+def _glum_seconds(frame: pl.DataFrame) -> float:
+    """Its factors are coded beforehand, while glmserve is sent text."""
+    inputs = frame.drop(TARGET).to_pandas().astype(dict.fromkeys(POISSON_FACTORS.factors, "category"))
+    model = GeneralizedLinearRegressor(family="poisson", alpha=0, drop_first=True).fit(inputs, frame[TARGET].to_numpy())
+    return timing.best(lambda: model.predict(inputs)).seconds
+
+
+class _Echo(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+
+    def do_POST(self) -> None:
+        body = self.rfile.read(int(self.headers["Content-Length"]))[: int(self.path[1:])]
+        self.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body))
+
+
+def _echo_seconds(request: Request, reply_size: int) -> float:
+    with HTTPServer((HOST, port := free_port()), _Echo) as server:
+        process = get_context("fork").Process(target=server.serve_forever)
+        process.start()
+        try:
+            client = Client(port)
+            return timing.best(lambda: client.exchange(Request("POST", f"/{reply_size}", request.body))).seconds
+        finally:
+            process.kill()
+
+
+def soak(context: Context) -> Iterator[Table]:
+    frame, statuses = generate(POISSON_FACTORS, 100_000), Counter[int]()
+    spec, small = POISSON_FACTORS.request(), frame.head(2000)
+    stored = context.stored_fit(POISSON_FACTORS, frame)
+    model = context.client.send(json_request("/fit", stored))
+    named = {"model_id": model["model_id"]}
+    mix = [
+        *[_one_row(model, frame)] * 20,
+        _in_bulk(model, frame),
+        json_request("/fit", stored),
+        json_request("/fit", {**spec, "data": small.to_dict(as_series=False)}),
+        json_request("/fit", {**stored, "target": "missing"}),
+        json_request("/diagnostics", named),
+        Request("POST", "/datasets", frame.write_csv().encode(), "text/csv"),
+        Request("POST", "/diagnostics", orjson.dumps(named), headers=_ASYNC),
+        Request("POST", "/diagnostics", orjson.dumps({**named, "bias_variance": {}}), headers=_ASYNC),
+        Request("GET", "/models"),
+        Request("GET", "/metrics"),
+    ]
+    until, memory = time.monotonic() + 60 * SOAK_MINUTES, []
+    with ThreadPoolExecutor(4) as pool:
+        users = [
+            pool.submit(_user, Client(context.client.port), mix, seed, lambda: time.monotonic() < until)
+            for seed in range(4)
+        ]
+        while time.monotonic() < until:
+            memory.append(context.server.private_memory())
+            time.sleep(1)
+    for user in users:
+        statuses += user.result()
+    early, late = (int(np.median(part)) for part in np.array_split(memory, 5)[1::3])
+    faults = sum(count for status, count in statuses.items() if status >= 500)
+    yield Table(
+        f"A soak of {SOAK_MINUTES} minutes",
+        "Four clients fit, predict, diagnose, upload, cancel jobs and delete. Memory is the median private memory of "
+        "all processes in the second and in the last fifth of the time.",
+        ["Requests", "5xx", "Memory early", "Memory late"],
+        [
+            [
+                f"{statuses.total():,}",
+                report.judged(str(faults), not faults),
+                report.size(early),
+                report.judged(report.size(late), late < 1.1 * early),
+            ]
+        ],
+    )
+
+
+def _user(client: Client, mix: list[Request], seed: int, goes_on: Callable[[], bool]) -> Counter[int]:
+    """Whatever it makes it soon deletes, which cancels a job."""
+    rng, statuses = random.Random(seed), Counter[int]()
+    while goes_on():
+        status, body = client.exchange(rng.choice(mix))
+        statuses[status] += 1
+        if status in (201, 202):
+            made = orjson.loads(body)
+            kind = next(kind for kind in ("job", "model", "dataset") if f"{kind}_id" in made)
+            time.sleep(rng.uniform(0, 0.2))
+            statuses[client.exchange(Request("DELETE", f"/{kind}s/{made[f'{kind}_id']}"))[0]] += 1
+    return statuses
+
+
+SECTIONS, SOAK = (scoring,), (soak,)

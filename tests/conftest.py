@@ -3,6 +3,7 @@ from contextlib import closing
 import numpy as np
 import pytest
 
+import postgres as postgresql
 from glmserve.settings import Settings
 from glmserve.store.database import Database
 from glmserve.workflows.context import Context
@@ -12,6 +13,14 @@ from harness import Server
 @pytest.fixture(scope="session")
 def server(tmp_path_factory):
     with Server(tmp_path_factory.mktemp("store")) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    if not postgresql.programs():
+        pytest.skip("PostgreSQL is not installed")
+    with postgresql.running() as running:
         yield running
 
 

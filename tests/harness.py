@@ -54,12 +54,16 @@ class Api(httpx.Client):
         return self.expect(422, route, data, **fields)
 
 
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
 class Server:
     def __init__(self, data_dir, **settings):
         """`settings` become GLMSERVE_ variables."""
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            port = probe.getsockname()[1]
+        port = free_port()
         variables = {f"GLMSERVE_{name.upper()}": str(value) for name, value in settings.items()}
         command = [sys.executable, "-m", "glmserve", "serve", "--port", str(port), "--data-dir", str(data_dir)]
         self.process = subprocess.Popen(command, env=os.environ | variables)

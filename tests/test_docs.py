@@ -1,9 +1,11 @@
 """The manual's examples run, and it names everything that the code has."""
 
 import json
+import os
 import re
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 from typing import get_args
 
@@ -21,7 +23,9 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def examples(page):
-    return re.findall(r"^```sh\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+    """As shell commands."""
+    blocks = re.findall(r"^```(sh|python)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+    return [text if language == "sh" else f"python3 - <<'END'\n{text}END\n" for language, text in blocks]
 
 
 @pytest.mark.skipif(not (shutil.which("curl") and shutil.which("bash")), reason="the examples need curl and bash")
@@ -30,7 +34,8 @@ def test_examples_run(page, server, tmp_path):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     strict = 'set -euo pipefail\ncurl() { command curl --noproxy "*" --fail-with-body "$@"; }\n'
     script = strict + "\n".join(examples(page)).replace("http://127.0.0.1:8000", server.url)
-    run = subprocess.run(["bash", "-c", script], cwd=tmp_path, capture_output=True, text=True)
+    installed = {**os.environ, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    run = subprocess.run(["bash", "-c", script], cwd=tmp_path, env=installed, capture_output=True, text=True)
     assert run.returncode == 0, run.stdout[-1000:] + run.stderr
 
 

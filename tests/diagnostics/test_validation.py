@@ -135,7 +135,6 @@ def test_batched_replicates_equal_separate_fits(rng, monkeypatch, context, metho
         batched = diagnose(request, None, context)["diagnostics"]["y"]["bias_variance"]
         monkeypatch.setattr(bootstrap, "_MOST_BATCHED_VALUES", 0)
         separate = diagnose(request, None, context)["diagnostics"]["y"]["bias_variance"]
-    context.store.close()
     assert [batched[name] for name in ("bias_squared", "variance")] == pytest.approx(
         [separate["bias_squared"], separate["variance"]]
     )

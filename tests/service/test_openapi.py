@@ -45,6 +45,10 @@ def test_schemathesis_finds_no_fault(tmp_path):
         model = server.api.fit({"x": [1, 2, 3, 4, 5, 6], "y": [1, 3, 2, 5, 4, 7]}, target="y")
         for alias in ("example", "other"):
             server.api.put(f"/aliases/{alias}", json={"model_id": model["model_id"]})
+        # A valid bootstrap of thousands of replicates would only use up the time.
+        (tmp_path / "schemathesis.toml").write_text(
+            'request-timeout = 60\n[parameters]\n"query.bias_variance" = "false"'
+        )
         command = [sys.executable, "-m", "schemathesis.cli", "run", f"{server.url}/openapi.json", "--seed=1"]
         command += ["--max-examples=12", "--checks", ",".join(CHECKS), "--phases=examples,fuzzing"]
         command += ["--suppress-health-check=all", "--generation-database=none"]

@@ -18,7 +18,7 @@ from glmserve.settings import Settings
 
 KEY_FILE = "api-key"
 # These hold nothing of any user's.
-OPEN_PATHS = frozenset({"/health", "/openapi.json", "/docs"})
+OPEN_PATHS = frozenset({"/", "/health", "/openapi.json", "/docs"})
 ASSETS = "/assets/"
 
 

@@ -5,13 +5,14 @@ from contextlib import asynccontextmanager
 from functools import cache, partial
 
 from fastapi import FastAPI
+from fastapi.staticfiles import StaticFiles
 from fastapi_offline import FastAPIOffline
 from prometheus_client import CollectorRegistry, ProcessCollector
 
 from glmserve.api import openapi, problems
 from glmserve.api.access import ASSETS, Access, api_key
 from glmserve.api.observing import Observing
-from glmserve.api.routes import jobs, operations, records, statistics
+from glmserve.api.routes import jobs, operations, pages, records, statistics
 from glmserve.api.service import Service, running
 from glmserve.settings import Settings
 from glmserve.store.database import Database
@@ -39,8 +40,9 @@ def create_app(settings: Settings, store: Database | None = None) -> FastAPI:
         static_url=f"{ASSETS}docs",
         swagger_ui_parameters={"validatorUrl": None},
     )
-    for routes in (statistics, operations, records, jobs):
+    for routes in (statistics, operations, records, jobs, pages):
         app.include_router(routes.router)
+    app.mount(f"{ASSETS}page", StaticFiles(packages=[("glmserve.web", "static")]))
     app.add_middleware(statistics.Shortcut)
     app.add_middleware(Access, key=api_key(settings))
     app.add_middleware(Observing, registry=metrics)

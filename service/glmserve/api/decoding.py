@@ -54,6 +54,10 @@ def decode_json(payload: Payload, kind: type[Fields], limits: Limits) -> Fields:
     return _validated(kind, fields, limits)
 
 
+def decode_query(payload: Payload, kind: type[Fields], limits: Limits) -> Fields:
+    return _validated(kind, _merged({}, payload.query), limits)
+
+
 def _charset(content_type: str) -> str | None:
     return parse_options_header(content_type)[1].get(b"charset", b"").decode("latin-1") or None
 

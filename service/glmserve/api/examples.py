@@ -28,4 +28,4 @@ def as_curl(method: str, path: str, operation: str) -> str:
     words = ["curl", *(["-X", method.upper()] * (method != "get")), f"http://127.0.0.1:8000{path.format(**PARAMETERS)}"]
     if operation in BODIES:
         words += ["--json", orjson.dumps(BODIES[operation]).decode()]
-    return shlex.join(words)
+    return shlex.join(words + ["--json", "@model.json"] * (operation == "import_model"))

@@ -2,11 +2,10 @@
 
 import logging
 import traceback
+from datetime import UTC, datetime
 from pathlib import Path
 
 import orjson
-
-from glmserve.store.interface import now
 
 
 class TaskError(Exception):
@@ -25,13 +24,17 @@ def origin(error: BaseException) -> list[str]:
 class _Json(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         fields = record.msg if isinstance(record.msg, dict) else {"message": record.getMessage().strip()}
-        line = {"time": now(), "level": record.levelname.lower(), **fields}
+        line = {
+            "time": datetime.now(UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            **fields,
+        }
         if record.exc_info and record.exc_info[1]:
             line["fault"] = origin(record.exc_info[1])
         return orjson.dumps(line).decode()
 
 
-def configure(log_requests: bool) -> None:
+def configure(log_requests: bool) -> logging.Logger:
     handler = logging.StreamHandler()
     handler.setFormatter(_Json())
     logging.basicConfig(handlers=[handler])
@@ -39,3 +42,4 @@ def configure(log_requests: bool) -> None:
     logging.getLogger("uvicorn.error").setLevel(logging.INFO)
     logging.getLogger("glmserve").setLevel(logging.INFO)
     logging.getLogger("glmserve.requests").setLevel(logging.INFO if log_requests else logging.WARNING)
+    return logging.getLogger("glmserve")

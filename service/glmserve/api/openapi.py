@@ -42,12 +42,23 @@ def _reference(shape: Any) -> dict[str, Any]:
     return {"schema": {"$ref": _REFERENCE.format(model=shape.__name__)}}
 
 
+def _parameters(query: type[BaseModel]) -> list[dict[str, Any]]:
+    """An object is written as JSON."""
+    fields = query.model_json_schema(ref_template=_REFERENCE)["properties"]
+    return [
+        {"name": name, "in": "query", "description": schema.get("description", "")}
+        | ({"content": {"application/json": {"schema": schema}}} if "$ref" in str(schema) else {"schema": schema})
+        for name, schema in fields.items()
+    ]
+
+
 def documented(
     operation: str,
     reply: Any,
     *,
     status: int = 200,
     body: type[BaseModel] | None = None,
+    query: type[BaseModel] | None = None,
     files: Iterable[str] = (),
     is_job: bool = False,
 ) -> dict[str, Any]:
@@ -61,6 +72,8 @@ def documented(
     if is_job:
         responses[202] = {"description": "The job was begun.", "content": {"application/json": _reference(Job)}}
     extra: dict[str, Any] = {"parameters": [_PREFER] * is_job + [_KEY] * (status == 201)}
+    if query is not None:
+        extra["parameters"] += _parameters(query)
     if body is not None and "data" not in body.model_fields:
         extra["requestBody"] = {"required": True, "content": {"application/json": _reference(body)}}
     elif body is not None:

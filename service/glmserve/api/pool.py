@@ -16,7 +16,8 @@ from glmserve.api.logs import TaskError, origin
 from glmserve.api.payload import Payload, Reply, discard
 from glmserve.api.worker import work
 from glmserve.core.errors import CancelledError, RefusalError, as_refusal
-from glmserve.settings import WORKER_ENVIRONMENT, Settings
+from glmserve.environment import WORKER_ENVIRONMENT
+from glmserve.settings import Settings
 from glmserve.store.database import Database
 from glmserve.store.interface import RepeatedKeyError
 

@@ -1,10 +1,10 @@
 """Running the server until it is told to stop."""
 
 import logging
+from importlib import import_module
 
 import uvicorn
 
-from glmserve.api import logs
 from glmserve.api.access import KEY_FILE, needs_key_file
 from glmserve.api.app import create_app
 from glmserve.settings import Settings
@@ -12,7 +12,7 @@ from glmserve.store.database import Database
 
 
 def serve(settings: Settings) -> None:
-    logs.configure(settings.log_requests)
+    import_module("scipy.interpolate")  # or the first prediction with a spline would stall the event loop
     app = create_app(settings, Database(settings))
     if needs_key_file(settings):
         place = (settings.data_dir / KEY_FILE).resolve()

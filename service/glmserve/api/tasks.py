@@ -2,15 +2,16 @@
 
 import orjson
 
-from glmserve.api.decoding import decode, decode_json
+from glmserve.api.decoding import decode, decode_json, decode_query
 from glmserve.api.idempotency import created, idempotent
 from glmserve.api.payload import JSON, Payload, Reply
 from glmserve.schemas.data import DatasetRequest
 from glmserve.schemas.diagnostics import CompareRequest, DiagnosticsRequest
+from glmserve.schemas.exports import ExportedModel, ExportRequest, ReportRequest
 from glmserve.schemas.fit import FitRequest
 from glmserve.schemas.predict import Predictions, PredictRequest
 from glmserve.tables.writing import FileFormat, to_file, to_json
-from glmserve.workflows import compare, datasets, diagnose, fit, predict
+from glmserve.workflows import compare, datasets, diagnose, exporting, fit, predict
 from glmserve.workflows.context import Context
 
 FILE_TYPES: dict[str, FileFormat] = {
@@ -18,6 +19,12 @@ FILE_TYPES: dict[str, FileFormat] = {
     "application/vnd.apache.arrow.file": "arrow_file",
     "application/vnd.apache.arrow.stream": "arrow_stream",
     "application/vnd.apache.parquet": "parquet",
+}
+EXPORT_TYPES = {
+    "json": (JSON, "json"),
+    "table": ("text/csv", "csv"),
+    "sql": ("application/sql", "sql"),
+    "onnx": ("application/octet-stream", "onnx"),
 }
 WARNINGS_HEADER = "Glmserve-Warnings"
 
@@ -47,12 +54,33 @@ def compare_models(payload: Payload, context: Context) -> Reply:
     return Reply(to_json(compare.compare(decode_json(payload, CompareRequest, context.limits), context)))
 
 
+def report_model(payload: Payload, context: Context) -> Reply:
+    from glmserve.web.report import POLICY, report  # the plotting library is slow to load
+
+    page = report(payload.subject, decode_query(payload, ReportRequest, context.limits), context)
+    return Reply(page, 200, {"Content-Security-Policy": POLICY}, "text/html")
+
+
+def export_model(payload: Payload, context: Context) -> Reply:
+    request = decode_query(payload, ExportRequest, context.limits)
+    media_type, suffix = EXPORT_TYPES[request.format]
+    headers = {"Content-Disposition": f'attachment; filename="model.{suffix}"'}
+    return Reply(exporting.export(payload.subject, request, context), 200, headers, media_type)
+
+
+@idempotent
+def import_model(payload: Payload, context: Context) -> Reply:
+    return created(*exporting.import_model(decode_json(payload, ExportedModel, context.limits), context))
+
+
 def as_accepted(predictions: Predictions, accept: str) -> Reply:
     media_type = _preferred(accept)
     if media_type == JSON:
         return Reply(to_json(predictions))
     warnings = predictions["warnings"]
-    file = to_file(predict.as_columns(predictions), FILE_TYPES[media_type], {"warnings": orjson.dumps(warnings)})
+    about = {"model_id": predictions["model_id"], "targets": [*predictions["predictions"]], "warnings": warnings}
+    metadata = {key: orjson.dumps(value) for key, value in about.items()}
+    file = to_file(predict.as_columns(predictions), FILE_TYPES[media_type], metadata)
     # Only codes and counts go in the header, so that users' text stays out of it.
     counts = ", ".join(f"{item['code']};count={item.get('count', 1)}" for item in warnings[:50])
     return Reply(file.to_pybytes(), 200, {WARNINGS_HEADER: counts} if counts else None, media_type)

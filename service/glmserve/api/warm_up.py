@@ -1,5 +1,6 @@
 """Small fits that load every library and kernel, so that the first real request runs at full speed."""
 
+from importlib import import_module
 from pathlib import Path
 from typing import cast
 
@@ -20,7 +21,13 @@ class _LastFit:
         self.dataset_rows, self.model = lambda _: dataset.rows, lambda _: model.model
 
 
+# The core leaves these to load on first use, for the sake of the command line.
+_LIBRARIES = ("interpolate", "optimize.elementwise", "sparse.csgraph", "sparse.linalg", "spatial", "stats")
+
+
 def warm_up() -> None:
+    for name in _LIBRARIES:
+        import_module(f"scipy.{name}")
     rng = np.random.default_rng(0)
     columns = zip(rng.normal(size=6000), rng.choice(["a", "b"], 6000), rng.poisson(2, 6000), strict=True)
     table = ("x,g,y\n" + "".join(f"{x},{g},{y}\n" for x, g, y in columns)).encode()

@@ -16,7 +16,7 @@ Self = TypeVar("Self", bound="Options")
 class Options(BaseModel):
     """Null means absent, and an unknown field is refused with the nearest known one."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
+    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True, defer_build=True)
 
     @model_validator(mode="before")
     @classmethod

@@ -1,6 +1,6 @@
 """POST /fit, and the models that it stores."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, NotRequired, Self
 
 from pydantic import Field, FiniteFloat, model_validator
 from typing_extensions import TypedDict
@@ -145,7 +145,7 @@ class TermInfo(TypedDict):
 
 class Model(TypedDict):
     model_id: str
-    dataset_id: str
+    dataset_id: Annotated[str | None, Field(description="Null for an imported model.")]
     created_at: str
     spec: Annotated[FitSpec, Field(description="The request without its data: send it again with new data.")]
     terms: list[TermInfo]
@@ -155,10 +155,11 @@ class Model(TypedDict):
 
 class ModelSummary(TypedDict):
     model_id: str
-    dataset_id: str
+    dataset_id: str | None
     created_at: str
     target: list[str]
     family: str
+    terms: NotRequired[Annotated[list[str], Field(description="The first 20.")]]
     tags: list[str]
 
 

@@ -15,7 +15,7 @@ OPEN: tuple[JobStatus, ...] = ("queued", "running")
 
 
 class ResultFile(TypedDict):
-    """Where to fetch predictions that were asked for as CSV, Arrow or Parquet."""
+    """Where to fetch a report, or predictions that were asked for as CSV, Arrow or Parquet."""
 
     url: str
     media_type: str

@@ -22,10 +22,10 @@ FORMAT = 1
 class StoredModel(BaseModel):
     """`spec` has explicit targets and basis. `ranges` holds each numeric input's least and greatest training value."""
 
-    model_config = ConfigDict(frozen=True)
+    model_config = ConfigDict(frozen=True, defer_build=True)
 
     model_id: str
-    dataset_id: str
+    dataset_id: str | None  # None once imported
     spec: FitSpec
     columns: dict[str, ColumnType]
     ranges: dict[str, tuple[float, float]]

@@ -3,7 +3,7 @@
 import logging
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
@@ -48,6 +48,9 @@ class Database:
         self.folder.keep_reserve()
 
     def close(self) -> None:
+        for identifier in self.folder.marked():
+            with suppress(RefusalError):
+                self.settle(identifier)
         self.connections.close()
         self.folder.close()
 

@@ -43,6 +43,9 @@ class Folder:
             self.file(identifier).unlink(missing_ok=True)
         (self.scratch / f"{identifier}{_PENDING}").unlink(missing_ok=True)
 
+    def marked(self, scratch: Path | None = None) -> list[str]:
+        return [marker.stem for marker in (scratch or self.scratch).glob(f"*{_PENDING}")]
+
     def is_alive(self, owner: str) -> bool:
         try:
             with self._lock_of(owner):
@@ -54,9 +57,9 @@ class Folder:
         """Remove what servers that have died left unfinished."""
         for scratch in self.scratch.parent.iterdir():
             if scratch.is_dir() and scratch != self.scratch and not self.is_alive(scratch.name):
-                for marker in scratch.glob(f"*{_PENDING}"):
-                    if not is_recorded(marker.stem):
-                        self.file(marker.stem).unlink(missing_ok=True)
+                for identifier in self.marked(scratch):
+                    if not is_recorded(identifier):
+                        self.file(identifier).unlink(missing_ok=True)
                 self._remove(scratch)
 
     def keep_reserve(self) -> None:
@@ -86,7 +89,7 @@ class Folder:
         self._lock.release()
         if self.is_temporary:
             shutil.rmtree(self.path)
-        elif not any(self.scratch.glob(f"*{_PENDING}")):
+        elif not self.marked():
             self._remove(self.scratch)
 
     def _remove(self, scratch: Path) -> None:

@@ -55,14 +55,19 @@ def _inert(texts: pa.Array) -> pa.Array:
     return pc.replace_substring_regex(texts, r"^([=+\-@\t\r\n])", r"'\1")
 
 
+def to_csv(table: pa.Table) -> pa.Buffer:
+    columns = [_inert(column) if column.type == pa.string() else column for column in table.columns]
+    names, sink = _inert(pa.array(table.column_names, pa.string())).to_pylist(), pa.BufferOutputStream()
+    pyarrow.csv.write_csv(pa.table(columns, names), sink)
+    return sink.getvalue()
+
+
 def to_file(columns: Mapping[str, Column | Array], file_format: FileFormat, metadata: dict[str, bytes]) -> pa.Buffer:
     arrays, names, sink = [_to_arrow(column) for column in columns.values()], list(columns), pa.BufferOutputStream()
     if file_format == "csv":
-        arrays = [_inert(array) if array.type == pa.string() else array for array in arrays]
         if len(arrays) == 1 and arrays[0].null_count:  # readers skip an empty line, which would shift the rows
             arrays, names = [pa.array(np.arange(len(arrays[0]))), *arrays], ["row", *names]
-        pyarrow.csv.write_csv(pa.table(arrays, _inert(pa.array(names, pa.string())).to_pylist()), sink)
-        return sink.getvalue()
+        return to_csv(pa.table(arrays, names))
     table = pa.table(arrays, names, metadata=metadata)
     if file_format == "parquet":
         pyarrow.parquet.write_table(table, sink, use_dictionary=False)

@@ -1,5 +1,6 @@
 """Checking a stored model."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from typing import cast
 
@@ -39,7 +40,13 @@ from glmserve.workflows.training import Training
 from glmserve.workflows.validation import Validator
 
 
-def diagnose(request: DiagnosticsRequest, sent: Table | None, context: Context) -> Diagnostics:
+def diagnose(
+    request: DiagnosticsRequest,
+    sent: Table | None,
+    context: Context,
+    then: Callable[[Subject, TargetDiagnostics], None] | None = None,
+) -> Diagnostics:
+    """`then` is shown each target's rows and residuals with its results."""
     model, folds = context.model(request.model_id), request.cross_validation
     has_rows = sent is not None or request.dataset_id is not None
     _refuse_what_cannot_apply(request, model, has_rows)
@@ -100,6 +107,8 @@ def diagnose(request: DiagnosticsRequest, sent: Table | None, context: Context) 
             with progress.stage(validated, 1):
                 options = request.bias_variance
                 result["bias_variance"] = bias_variance(options, subject, training, unseen, context, notices)
+        if then is not None:
+            then(subject, result)
     return Diagnostics(model_id=model.model_id, diagnostics=results, warnings=notices)
 
 

@@ -11,7 +11,7 @@ from glmserve.core.inference.estimation import Estimate, estimate
 from glmserve.core.inference.solving import solve
 from glmserve.schemas.fit import FitRequest, FitSpec, Model, ModelSummary, TermInfo
 from glmserve.schemas.stored import StoredModel
-from glmserve.store.interface import NewModel, new_id, now, packed
+from glmserve.store.interface import NewDataset, NewModel, new_id, now, packed
 from glmserve.tables.table import Table
 from glmserve.tables.writing import to_json
 from glmserve.workflows.context import Context
@@ -42,17 +42,21 @@ def fit(request: FitRequest, sent: Table | None, context: Context) -> Fitted:
         dataset = None if saved is None else saved.result()
         dataset_id = request.dataset_id or "" if dataset is None else dataset.about["dataset_id"]
         model = _stored(training, terms, estimates, dataset_id)
-        reply = _reply(request.spec, training, model, estimates)
-        about = ModelSummary(
-            model_id=model.model_id,
-            dataset_id=dataset_id,
-            created_at=reply["created_at"],
-            target=list(estimates),
-            family=spec.family,
-            tags=spec.tags,
-        )
-        body = to_json(reply)
-        context.keep(dataset, NewModel(about, packed(body), model.to_bytes()))
+        return keep_model(model, _reply(request.spec, training, model, estimates), dataset, context)
+
+
+def keep_model(model: StoredModel, reply: Model, dataset: NewDataset | None, context: Context) -> Fitted:
+    about = ModelSummary(
+        model_id=model.model_id,
+        dataset_id=model.dataset_id,
+        created_at=reply["created_at"],
+        target=list(model.fits),
+        family=model.spec.family,
+        terms=[term["name"] for term in reply["terms"][:20]],
+        tags=model.spec.tags,
+    )
+    body = to_json(reply)
+    context.keep(dataset, NewModel(about, packed(body), model.to_bytes()))
     return Fitted(model.model_id, body)
 
 

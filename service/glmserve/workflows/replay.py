@@ -21,6 +21,11 @@ from glmserve.workflows.training import Training, prepare
 
 
 def training_rows(model: StoredModel, context: Context, also: list[str]) -> Training:
+    if model.dataset_id is None:
+        problem = "This needs the training rows, and an imported model has none."
+        raise RefusalError(
+            "data_unavailable", f"{problem} Ask the server that fitted it, or fit its `spec` to the rows."
+        )
     table, labels = context.dataset(model.dataset_id), {name: fit.labels for name, fit in model.fits.items()}
     try:
         return prepare(model.spec, table, context.limits, also=also, labels=labels)

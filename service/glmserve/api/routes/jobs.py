@@ -22,7 +22,7 @@ async def get_job(request: Request, job_id: str) -> Response:
     return StreamingResponse(await asyncio.to_thread(jobs.body, await jobs.read(job_id)), media_type=JSON)
 
 
-@router.get("/jobs/{job_id}/result", **documented("get_job_result", JobResult, files=FILE_TYPES))
+@router.get("/jobs/{job_id}/result", **documented("get_job_result", JobResult, files=[*FILE_TYPES, "text/html"]))
 async def get_job_result(request: Request, job_id: str) -> Response:
     """The result alone, in the format that the call asked for."""
     jobs = service_of(request).jobs

@@ -14,9 +14,11 @@ from glmserve.api.service import service_of
 from glmserve.core.errors import RefusalError
 from glmserve.schemas.aliases import NAME_PATTERN, Alias, AliasPage, AliasRequest
 from glmserve.schemas.data import Dataset, DatasetPage, DatasetRequest
+from glmserve.schemas.exports import ExportedModel, ExportRequest
 from glmserve.schemas.fit import Model, ModelPage
 
 router = APIRouter(tags=["Datasets, models and aliases"])
+_EXPORTS = [media_type for media_type, _ in tasks.EXPORT_TYPES.values() if media_type != JSON]
 
 
 @router.post("/datasets", **documented("upload_dataset", Dataset, status=201, body=DatasetRequest))
@@ -63,6 +65,20 @@ async def delete_model(request: Request, model_id: str) -> None:
     service = service_of(request)
     await asyncio.to_thread(service.store.delete_model, model_id)
     service.models.forget(model_id)
+
+
+@router.get(
+    "/models/{model_id}/export", **documented("export_model", ExportedModel, query=ExportRequest, files=_EXPORTS)
+)
+async def export_model(request: Request, model_id: str) -> Response:
+    """The whole model as JSON, its weights as a CSV table, or its predictions as SQL or ONNX."""
+    return await service_of(request).answer(request, tasks.export_model)
+
+
+@router.post("/models", dependencies=NO_QUERY, **documented("import_model", Model, status=201, body=ExportedModel))
+async def import_model(request: Request) -> Response:
+    """Store a model from its JSON export. It gets a new ID, and has no training rows."""
+    return await service_of(request).answer(request, tasks.import_model)
 
 
 @router.get("/aliases", **documented("list_aliases", AliasPage))

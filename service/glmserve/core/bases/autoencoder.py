@@ -9,17 +9,17 @@ from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
+import scipy
 from pydantic import Field
-from scipy.optimize import minimize
 from scipy.sparse import csr_array
-from scipy.sparse.csgraph import dijkstra, minimum_spanning_tree
-from scipy.spatial.distance import pdist, squareform
 
+from glmserve.core import graph
 from glmserve.core.arrays import Array, Floats
-from glmserve.core.bases.base import Basis, Form
+from glmserve.core.bases.base import Basis, Form, require
 from glmserve.core.bases.centers import standardized
 from glmserve.core.bases.pca import ReductionSpec
 from glmserve.core.frame import Frame
+from glmserve.core.graph import Described, Value
 
 _HIDDEN_UNITS = 24
 _SAMPLE_ROWS = 1000
@@ -57,6 +57,18 @@ class Autoencoder(Basis):
 
     def evaluate(self, inputs: Sequence[Array], form: Form) -> Floats:
         return self._encoder((np.array(inputs) - np.array(self.means)[:, None]) / np.array(self.scales)[:, None])
+
+    def describe(self, inputs: Sequence[Value], form: Form) -> list[Described]:
+        affine = [
+            graph.ONE,
+            *((x.node - mean) / scale for x, mean, scale in zip(inputs, self.means, self.scales, strict=True)),
+        ]
+        features = affine + [graph.tanh(graph.dot(unit, affine)) for unit in self.hidden]
+        return [Described(self.size, features, by_piece=lambda weights: (self._encoder.output.T @ weights)[None])]
+
+    def checked_size(self) -> int:
+        require(len(self.means) == len(self.scales) == len(self.inputs), "an autoencoder needs a scale for each input")
+        return self.size
 
     def learned(self) -> dict[str, Any]:
         shown = self.model_dump(include={"means", "scales", "training_rows", "variance_explained"})
@@ -190,12 +202,12 @@ def _principal_axes(points: Floats, shares: Floats, count: int) -> tuple[Floats,
 
 def _unrolled(points: Floats, shares: Floats, size: int, rng: np.random.Generator) -> Floats:
     """Coordinates that follow distances along the data, from paths between neighbours to a few landmarks (Isomap)."""
-    distances = squareform(pdist(points.T))
+    distances = scipy.spatial.distance.squareform(scipy.spatial.distance.pdist(points.T))
     reach = np.sort(distances, axis=1)[:, min(_NEIGHBOURS, len(shares) - 1)]
     # The spanning tree bridges gaps, so that every path exists.
-    linked = (distances <= reach[:, None]) | (minimum_spanning_tree(distances).toarray() > 0)
+    linked = (distances <= reach[:, None]) | (scipy.sparse.csgraph.minimum_spanning_tree(distances).toarray() > 0)
     landmarks = rng.permutation(len(shares))[:_LANDMARKS]
-    squares = dijkstra(csr_array(distances * linked), directed=False, indices=landmarks) ** 2
+    squares = scipy.sparse.csgraph.dijkstra(csr_array(distances * linked), directed=False, indices=landmarks) ** 2
     squares -= squares.mean(axis=0)
     layout: Floats = _principal_axes(squares, shares, size)[0] @ squares
     return layout
@@ -234,6 +246,8 @@ def _train(points: Floats, shares: Floats, layout: Floats, rng: np.random.Genera
         return value / 2, np.concatenate([*by_encoder, *by_decoder], axis=None) + _DECAY * weights
 
     steps = int(np.clip(_MOST_WORK // ends[-1], 1, _MOST_STEPS))
-    result = minimize(loss, np.concatenate(layers, axis=None), jac=True, method="L-BFGS-B", options={"maxiter": steps})
+    result = scipy.optimize.minimize(
+        loss, np.concatenate(layers, axis=None), jac=True, method="L-BFGS-B", options={"maxiter": steps}
+    )
     encoder, decoder = networks(result.x)
     return encoder, float(((decoder(encoder(points)) - points) ** 2 @ shares).sum())

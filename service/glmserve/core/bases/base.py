@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from glmserve.core.arrays import Array, Floats, Ints
 from glmserve.core.frame import Frame
+from glmserve.core.graph import Described, Value
 from glmserve.core.options import Options, Variable
 
 Inputs = Annotated[list[Variable], Field(min_length=1, description="Columns, or expressions of columns.")]
@@ -15,6 +16,11 @@ OneInput = Annotated[list[Variable], Field(min_length=1, max_length=1, descripti
 # "raw" is the functions as reported. The others have the same span and lose fewer digits;
 # "centred" may subtract a constant, so it needs a model that holds one.
 Form = Literal["raw", "scaled", "centred"]
+
+
+def require(condition: object, problem: str) -> None:
+    if not condition:
+        raise ValueError(problem)
 
 
 class Band(NamedTuple):
@@ -27,7 +33,7 @@ class Band(NamedTuple):
 class Basis(BaseModel):
     """Learned once from the training rows, then evaluated alike by fit, predict and diagnostics."""
 
-    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True)
 
     banded: ClassVar[bool] = False
     centres: ClassVar[bool] = False
@@ -42,6 +48,15 @@ class Basis(BaseModel):
     def evaluate(self, inputs: Sequence[Array], form: Form) -> Floats | Band:
         """The functions at some rows: a matrix of functions by rows, or a band."""
         raise NotImplementedError
+
+    def describe(self, inputs: Sequence[Value], form: Form) -> list[Described]:
+        """The same as a graph, for exports. Several descriptions mean their products, the last varying fastest."""
+        raise NotImplementedError
+
+    def checked_size(self) -> int:
+        """For an import: the size, found without allocating. Raises ValueError unless it is safe to evaluate."""
+        require(len(self.inputs) == 1, "a basis has too many inputs")
+        return self.size
 
     def learned(self) -> dict[str, Any]:
         """What a reply shows of this basis."""

@@ -8,11 +8,13 @@ import numpy as np
 from pydantic import Field, FiniteFloat, model_validator
 from scipy.special import expit
 
+from glmserve.core import graph
 from glmserve.core.arrays import Array, Floats
 from glmserve.core.bases import centers as placement
-from glmserve.core.bases.base import Basis, Form, Inputs, OneInput, Part
+from glmserve.core.bases.base import Basis, Form, Inputs, OneInput, Part, require
 from glmserve.core.compiled import kernel
 from glmserve.core.frame import Frame
+from glmserve.core.graph import Described, Value
 from glmserve.core.options import Positive
 
 Shape = Literal["gaussian", "mexican_hat", "sigmoid"]
@@ -56,6 +58,24 @@ class Bumps(Basis):
         if self.shape == "gaussian":
             return np.exp(exponent, out=exponent)
         return np.asarray((1 + 2 * exponent) * np.exp(exponent))
+
+    def describe(self, inputs: Sequence[Value], form: Form) -> list[Described]:
+        def at(center: list[float]) -> graph.Node:
+            gaps = [
+                (x.node - c) / (self.radius * scale) for x, c, scale in zip(inputs, center, self.scales, strict=True)
+            ]
+            if self.shape == "sigmoid":
+                return graph.logistic(gaps[0])
+            square = graph.total(graph.power(gap, graph.number(2)) for gap in gaps)
+            return graph.exp(square * -0.5) * (1 if self.shape == "gaussian" else 1 - square)
+
+        return [Described(self.size, list(map(at, self.centers)))]
+
+    def checked_size(self) -> int:
+        lengths = {len(self.scales), *map(len, self.centers)}
+        require(self.centers and lengths == {len(self.inputs)}, "each centre needs a number for each input")
+        require(self.radius and all(self.scales), "a width is 0")
+        return self.size
 
     def learned(self) -> dict[str, Any]:
         scales = {"scales": self.scales} if set(self.scales) != {1.0} else {}

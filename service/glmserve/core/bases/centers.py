@@ -3,7 +3,7 @@
 import heapq
 
 import numpy as np
-from scipy.spatial import KDTree
+import scipy
 
 from glmserve.core.arrays import Floats, Ints
 
@@ -59,5 +59,5 @@ def spacing(centers: Floats) -> float:
         return 0.0
     if distinct.shape[1] == 1:
         return float(np.ptp(distinct)) / (len(distinct) - 1)
-    distances, _ = KDTree(distinct).query(distinct, k=min(3, len(distinct)))
+    distances, _ = scipy.spatial.KDTree(distinct).query(distinct, k=min(3, len(distinct)))
     return float(np.asarray(distances)[:, 1:].mean())

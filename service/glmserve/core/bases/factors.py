@@ -10,11 +10,13 @@ from typing import Any, ClassVar, Literal, Self
 import numpy as np
 from pydantic import Field, FiniteFloat, StrictBool, StrictInt, model_validator
 
+from glmserve.core import graph
 from glmserve.core.arrays import Array, Floats, Ints
-from glmserve.core.bases.base import Band, Basis, Form, Inputs, OneInput, Part, PerInput
-from glmserve.core.columns import number_label
+from glmserve.core.bases.base import Band, Basis, Form, Inputs, OneInput, Part, PerInput, require
+from glmserve.core.columns import SECONDS_PER_DAY, number_label
 from glmserve.core.errors import RefusalError, quote, suggestion
 from glmserve.core.frame import Frame
+from glmserve.core.graph import Described, Value
 
 Level = StrictBool | StrictInt | FiniteFloat | str
 
@@ -58,6 +60,7 @@ class Factor(Basis):
 
     banded: ClassVar[bool] = True
     has_levels: ClassVar[bool] = True
+    unseen_weight: ClassVar[float] = np.nan
     levels: list[str]
     reference: int
 
@@ -75,6 +78,22 @@ class Factor(Basis):
 
     def evaluate(self, inputs: Sequence[Array], form: Form) -> Band:
         return Band(inputs[0], None)
+
+    def describe(self, inputs: Sequence[Value], form: Form) -> list[Described]:
+        def by_level(weights: Floats) -> Floats:
+            return np.vstack([weights, np.full(weights.shape[1], self.unseen_weight)])[:, None]
+
+        return [Described(self.size, [graph.ONE], self.described_level(inputs[0]), self.size + 1, by_level)]
+
+    def described_level(self, value: Value) -> graph.Node:
+        """Its position, or `size` for an unseen one."""
+        raise NotImplementedError
+
+    def checked_size(self) -> int:
+        require(
+            0 <= self.reference < len(self.levels) == len({*self.levels} - {""}), "a factor's levels are not distinct"
+        )
+        return super().checked_size()
 
     def learned(self) -> dict[str, Any]:
         return {"levels": self.levels, "reference": self.levels[self.reference]}
@@ -98,6 +117,21 @@ class Categorical(Factor):
         known = self._positions
         positions = [known[label] if label in known else known.get(level_key(label), UNSEEN) for label in labels]
         return [np.array([*positions, UNSEEN], np.int32).take(codes)]
+
+    def described_level(self, value: Value) -> graph.Node:
+        if value.type == "text":
+            return graph.position(value.node, self.levels)
+        x = value.node
+        try:
+            if value.type == "datetime":  # told apart to the millisecond, as their labels are
+                x, keys = graph.rint(x * (1000 * SECONDS_PER_DAY)), np.array(self.levels, "M8[ms]").astype(np.float64)
+            else:
+                keys = np.array([float(level == "true" if value.type == "boolean" else level) for level in self.levels])
+            require(np.abs(keys).max() < 2**53, "too many digits")
+        except ValueError:
+            problem = f"The levels of {quote(self.inputs[0])} cannot be written exactly as numbers."
+            raise RefusalError("invalid_request", f"{problem} Declare it as text in `types`, and fit again.") from None
+        return graph.position(x, keys.tolist())
 
     def names(self, term: str) -> list[str]:
         return [f"{term}[{level}]" for level in self.levels]
@@ -137,6 +171,18 @@ class Bins(Factor):
         positions = np.full(len(self.breaks) + 1, UNSEEN, np.int32)
         positions[self.occupied] = np.arange(self.size)
         return [positions[_bands(frame.numbers(self.inputs[0]), self.breaks, self.closed)]]
+
+    def described_level(self, value: Value) -> graph.Node:
+        band = graph.n_below(value.node, self.breaks, or_equal=self.closed == "left")
+        return band if self.size > len(self.breaks) else graph.position(band, list(map(float, self.occupied)))
+
+    def checked_size(self) -> int:
+        bands = sorted({*self.occupied} & {*range(len(self.breaks) + 1)})
+        require(
+            bands == self.occupied and len(bands) == self.size and self.breaks == sorted(self.breaks),
+            "bands are out of order",
+        )
+        return super().checked_size()
 
     def names(self, term: str) -> list[str]:
         return [f"{term}[{band}]" for band in self.occupied]

@@ -6,9 +6,11 @@ from typing import Literal
 import numpy as np
 from pydantic import Field
 
+from glmserve.core import graph
 from glmserve.core.arrays import EPSILON, Array, Floats
-from glmserve.core.bases.base import Basis, Form, OneInput, Part
+from glmserve.core.bases.base import Basis, Form, OneInput, Part, require
 from glmserve.core.frame import Frame
+from glmserve.core.graph import Described, Value
 from glmserve.core.options import Positive
 
 
@@ -37,6 +39,15 @@ class Fourier(Basis):
             pair *= np.abs(pair) > harmonic * rounding
             wave = wave * turn
         return result
+
+    def describe(self, inputs: Sequence[Value], form: Form) -> list[Described]:
+        angle = graph.apply("remainder", inputs[0].node, self.period) * (2 * np.pi / self.period)
+        angles = [angle * harmonic for harmonic in range(1, self.harmonics + 1)]
+        return [Described(self.size, [graph.apply(wave, own) for own in angles for wave in ("sin", "cos")])]
+
+    def checked_size(self) -> int:
+        require(self.period > 0 and self.harmonics > 0, "a period and its harmonics must be above 0")
+        return super().checked_size()
 
 
 class FourierSpec(Part):

@@ -8,6 +8,7 @@ import numpy as np
 from glmserve.core.arrays import Array, Floats, thinned
 from glmserve.core.bases.base import Basis, Form, Inputs, Part, PerInput
 from glmserve.core.frame import Frame
+from glmserve.core.graph import Described, Value
 from glmserve.core.options import Variable
 
 
@@ -38,6 +39,10 @@ class Linear(Basis):
         shift, scale = self.shift_and_scale(form)
         result: Floats = (inputs[0][None] - shift) * scale
         return result
+
+    def describe(self, inputs: Sequence[Value], form: Form) -> list[Described]:
+        shift, scale = self.shift_and_scale(form)
+        return [Described(1, [(inputs[0].node - shift) * scale])]
 
     def conditioning(self, form: Form) -> Floats:
         shift, scale = self.shift_and_scale(form)

@@ -8,9 +8,10 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from glmserve.core.arrays import Array, Floats
-from glmserve.core.bases.base import Basis, Form, Inputs, Part
+from glmserve.core.bases.base import Basis, Form, Inputs, Part, require
 from glmserve.core.bases.centers import standardized
 from glmserve.core.frame import Frame
+from glmserve.core.graph import Described, Value
 
 
 class Components(Basis):
@@ -31,6 +32,14 @@ class Components(Basis):
     def evaluate(self, inputs: Sequence[Array], form: Form) -> Floats:
         result: Floats = self._projection @ (np.array(inputs) - np.array(self.means)[:, None])
         return result
+
+    def describe(self, inputs: Sequence[Value], form: Form) -> list[Described]:
+        centred = [x.node - mean for x, mean in zip(inputs, self.means, strict=True)]
+        return [Described(self.size, centred, by_piece=lambda weights: (self._projection.T @ weights)[None])]
+
+    def checked_size(self) -> int:
+        require(len(self.means) == len(self.scales) == len(self.inputs), "components need a scale for each input")
+        return self.size
 
 
 class ReductionSpec(Part):

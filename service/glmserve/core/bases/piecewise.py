@@ -4,11 +4,13 @@ from math import factorial
 from typing import NamedTuple
 
 import numpy as np
-from scipy.interpolate import BSpline
+import scipy
 
+from glmserve.core import graph
 from glmserve.core.arrays import Floats, Ints
 from glmserve.core.bases.base import Band
 from glmserve.core.compiled import kernel
+from glmserve.core.graph import Described
 
 
 class Pieces(NamedTuple):
@@ -31,7 +33,9 @@ class Pieces(NamedTuple):
         # Derivatives are taken in a unit near the range, or high ones would overflow. A power of two rounds nothing.
         unit = np.ldexp(0.5, np.frexp(breaks[-1] - breaks[0])[1])
         # Functions `width` apart never overlap, so `width` splines are enough to hold them all.
-        folded = BSpline.construct_fast(knots / unit, np.eye(width)[np.arange(n_functions) % width], degree)
+        folded = scipy.interpolate.BSpline.construct_fast(
+            knots / unit, np.eye(width)[np.arange(n_functions) % width], degree
+        )
         columns = (first[:, None] + np.arange(width)) % width
         table = np.empty((len(origin), width, width))
         for power in range(width):
@@ -44,6 +48,15 @@ class Pieces(NamedTuple):
         start, values = np.empty(len(x), np.uint32), np.empty((len(x), self.table.shape[2]))
         _evaluate(np.ascontiguousarray(x), *self, start, values)
         return Band(start, values)
+
+    def described(self, x: graph.Node) -> Described:
+        piece, width = graph.n_below(x, self.breaks, or_equal=True), self.table.shape[2]
+        t = (x - graph.lookup(piece, self.origin)) * graph.lookup(piece, self.rate)
+        powers = [graph.ONE, t, *(graph.power(t, graph.number(power)) for power in range(2, width))]
+        functions = self.first[:, None] + np.arange(width)
+        return Described(
+            int(functions.max()) + 1, powers, piece, len(self.table), lambda weights: self.table @ weights[functions]
+        )
 
 
 @kernel("f8[:], f8[:], f8[:], f8[:], u4[:], f8[:,:,:], out u4[:], out f8[:,:]")

@@ -2,19 +2,22 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from itertools import combinations_with_replacement, product
 from math import comb, prod
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, TypeVar
 
 import numpy as np
 from pydantic import BaseModel, Field
 
+from glmserve.core import graph
 from glmserve.core.arrays import Array, Floats, thinned
-from glmserve.core.bases.base import Basis, Form, Inputs, Part
+from glmserve.core.bases.base import Basis, Form, Inputs, Part, require
 from glmserve.core.frame import Frame
+from glmserve.core.graph import Described, Value
 
+Series = TypeVar("Series", Floats, graph.Node)
 Monomial = tuple[tuple[int, int], ...]  # (input, power) pairs
 
 
@@ -44,7 +47,7 @@ class Recurrence(BaseModel, frozen=True, allow_inf_nan=False):
             before, current = current * (norm > 1e-10), following / norms[-1]
         return cls(center=center, spread=spread, shifts=shifts, norms=norms)
 
-    def run(self, first: Floats, times_t: Any) -> list[Floats]:
+    def run(self, first: Series, times_t: Callable[[Series], Series]) -> list[Series]:
         """P[0]·first … P[degree]·first, where `times_t` multiplies by t."""
         result = [first]
         for j, (shift, norm) in enumerate(zip(self.shifts, self.norms, strict=True)):
@@ -63,6 +66,10 @@ class Recurrence(BaseModel, frozen=True, allow_inf_nan=False):
     @property
     def reach(self) -> float:
         return abs(self.center) + self.spread
+
+
+def _n_monomials(n_inputs: int, degree: int, interactions: bool) -> int:
+    return comb(n_inputs + degree, n_inputs) - 1 if interactions else n_inputs * degree
 
 
 class Polynomial(Basis):
@@ -98,6 +105,23 @@ class Polynomial(Basis):
             for index, other_power in others:
                 row *= tables[index][other_power]
         return result
+
+    def describe(self, inputs: Sequence[Value], form: Form) -> list[Described]:
+        pairs = list(zip(self.recurrences, inputs, strict=True))
+        tables = [own.run(graph.ONE, ((x.node - own.center) / own.spread).__mul__) for own, x in pairs]
+        values = []
+        for (lead, power), *others in self.monomials:
+            value = tables[lead][power]
+            if form == "scaled":
+                value = tables[lead][power - 1] * (inputs[lead].node / self.recurrences[lead].reach)
+            values.append(prod((tables[index][other_power] for index, other_power in others), start=value))
+        return [Described(self.size, values)]
+
+    def checked_size(self) -> int:
+        lengths = {len(part) for own in self.recurrences for part in (own.shifts, own.norms)}
+        require(lengths == {self.degree} and self.degree <= 100, "a polynomial's recurrences are not of its degree")
+        require(len(self.recurrences) == len(self.inputs), "a polynomial needs a recurrence for each input")
+        return _n_monomials(len(self.inputs), self.degree, self.interactions)
 
     def conditioning(self, form: Form) -> Floats | None:
         if form == "raw":
@@ -142,8 +166,7 @@ class PolynomialSpec(Part):
     """Whether to include products of different inputs."""
 
     def count_functions(self, frame: Frame) -> int:
-        n_inputs = len(self.inputs)
-        return comb(n_inputs + self.degree, n_inputs) - 1 if self.interactions else n_inputs * self.degree
+        return _n_monomials(len(self.inputs), self.degree, self.interactions)
 
     def learn(self, frame: Frame, frequency: Floats | None) -> Polynomial:
         recurrences = [Recurrence.of(frame.numbers(name), *frame[name].extent[:2], self.degree) for name in self.inputs]

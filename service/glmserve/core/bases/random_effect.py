@@ -14,6 +14,7 @@ from glmserve.core.frame import Frame
 class RandomEffect(Categorical):
     """Every level is kept: the penalty, not a reference, ties them down. An unseen level scores 0."""
 
+    unseen_weight: ClassVar[float] = 0.0
     kind: Literal["random_effect"] = "random_effect"  # type: ignore[assignment]
 
     @property

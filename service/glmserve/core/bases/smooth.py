@@ -2,19 +2,22 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from math import prod
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
+import scipy
 from pydantic import Field, model_validator
-from scipy.interpolate import make_interp_spline
 
+from glmserve.core import graph
 from glmserve.core.arrays import Array, Floats, kron
-from glmserve.core.bases.base import Band, Basis, Form, Part
+from glmserve.core.bases.base import Band, Basis, Form, Part, require
 from glmserve.core.bases.factors import CategoricalSpec
 from glmserve.core.bases.piecewise import Pieces
 from glmserve.core.bases.splines import span
 from glmserve.core.errors import RefusalError, quote
 from glmserve.core.frame import Frame
+from glmserve.core.graph import Described, Value
 from glmserve.core.options import Positive, Variable
 
 Shape = Literal["increasing", "decreasing"]
@@ -32,7 +35,9 @@ class _Margin(NamedTuple):
         n = len(knots) - periodic
         values = np.eye(n)[np.arange(len(knots)) % n]
         unit = (knots - knots[0]) / (knots[-1] - knots[0])
-        cardinal = make_interp_spline(unit, values, k=3, bc_type="periodic" if periodic else "natural")
+        cardinal = scipy.interpolate.make_interp_spline(
+            unit, values, k=3, bc_type="periodic" if periodic else "natural"
+        )
         # f'' is linear between knots, so two Gauss points in each gap integrate its square exactly.
         gaps = np.diff(unit)
         points = (unit[:-1] + gaps / 2 + np.outer([-1, 1], gaps) / np.sqrt(12)).ravel()
@@ -80,6 +85,26 @@ class Smooth(Basis):
         for row in range(4):
             values[:, row * stride : row * stride + 4] = first.values[:, row, None] * right
         return Band(first.start * np.uint32(stride) + across, values)
+
+    def describe(self, inputs: Sequence[Value], form: Form) -> list[Described]:
+        xs, start = [x.node for x in inputs], self.knots[0][0]
+        if self.period is not None:
+            xs = [start + graph.modulo(xs[0] - start, self.period)]
+        return [margin.pieces.described(x) for margin, x in zip(self._margins, xs, strict=True)]
+
+    def checked_size(self) -> int:
+        require(
+            len(self.knots) == len(self.inputs) <= (2 if self.period is None else 1),
+            "a smooth needs knots for each input",
+        )
+        require(
+            all(1 < len(own) <= 501 and np.diff(own).min() > 0 for own in self.knots),
+            "a smooth's knots are out of order",
+        )
+        require(self.period is None or self.period > 0, "a period must be above 0")
+        n_functions = prod(len(own) - (self.period is not None) for own in self.knots) - 1
+        require(self.size == n_functions < 20_000, "a smooth needs a mean for each function")
+        return self.size
 
     @cached_property
     def uncentred(self) -> Floats:

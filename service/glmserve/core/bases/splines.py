@@ -8,9 +8,10 @@ import numpy as np
 from pydantic import Field, FiniteFloat, model_validator
 
 from glmserve.core.arrays import Array, Floats, quantiles
-from glmserve.core.bases.base import Band, Basis, Form, OneInput, Part
+from glmserve.core.bases.base import Band, Basis, Form, OneInput, Part, require
 from glmserve.core.bases.piecewise import Pieces
 from glmserve.core.frame import Frame
+from glmserve.core.graph import Described, Value
 
 
 class Spline(Basis):
@@ -36,6 +37,18 @@ class Spline(Basis):
 
     def evaluate(self, inputs: Sequence[Array], form: Form) -> Band:
         return self.pieces.band(inputs[0])
+
+    def describe(self, inputs: Sequence[Value], form: Form) -> list[Described]:
+        return [self.pieces.described(inputs[0].node)]
+
+    def checked_size(self) -> int:
+        degrees = {"hat": [1], "bspline": range(1, 11), "natural_spline": [3]}[self.space]
+        require(self.degree in degrees, "a spline's degree is out of range")
+        points, repeats = np.unique(self.knots, return_counts=True)
+        in_order = self.knots == sorted(self.knots) and (np.diff([self.ends[0], *points, self.ends[1]]) > 0).all()
+        require(in_order and repeats.max(initial=0) <= self.width, "a spline's knots are out of order")
+        require(self.space == "hat" or len(self.knots) < 20_000, "a spline has too many knots")
+        return super().checked_size()
 
     @cached_property
     def coding(self) -> Floats | None:

@@ -84,7 +84,7 @@ def summary(subject: Subject, findings: dict[str, Finding]) -> str:
     ranked = sorted(findings, key=lambda name: _URGENCY.index(name) if name in _URGENCY else len(_URGENCY))
     violated, doubtful = ([n for n in ranked if findings[n].verdict == v] for v in ("violated", "caution"))
     if violated:
-        step = f"{'post the `refit`' if findings[violated[0]].change else 'see the remedy'} of {violated[0]}"
+        step = f"{'try the `refit`' if findings[violated[0]].change else 'see the remedy'} of {violated[0]}"
         advice = f"First {step}, since one fault can cause others." if len(violated) > 1 else f"Next, {step}."
         return f"{opening} Do not rely on it yet: it fails on {', '.join(violated)}. {advice}"
     if reason := _why_not(subject):

@@ -1,7 +1,8 @@
 """Whether the errors have the family's shape, and its share of zeros."""
 
 import numpy as np
-from scipy import special, stats
+import scipy
+from scipy import special
 
 from glmserve.core.arrays import Floats
 from glmserve.core.diagnostics.check import Finding, Test, chi_squared, judge, p_of, test
@@ -63,7 +64,7 @@ def distribution(subject: Subject, tests: dict[str, Test]) -> Finding:
 
 
 def _shapiro(values: Floats) -> tuple[float, list[float], float]:
-    result = stats.shapiro(values)
+    result = scipy.stats.shapiro(values)
     return float(result.statistic), [], float(result.pvalue)
 
 

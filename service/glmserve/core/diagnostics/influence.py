@@ -15,7 +15,7 @@ CAUTION_FROM, VIOLATED_FROM = 0.5, 1.0
 _MOST_OF_THE_NOISE = 0.3
 
 
-def _cooks_distances(subject: Subject, dispersion: float) -> Floats:
+def cooks_distances(subject: Subject, dispersion: float) -> Floats:
     """NaN where the leverage is 1."""
     leverage = subject.leverage
     distances = subject.residuals.pearson / (1 - leverage)
@@ -36,7 +36,7 @@ def row_measures(subject: Subject) -> dict[str, Floats]:
         "standardized": np.where(leverage < 1, residuals.deviance / np.sqrt(scale * (1 - leverage)), np.nan),
         "quantile": np.full(len(leverage), np.nan) if residuals.quantile is None else residuals.quantile,
         "leverage": leverage,
-        "cooks_distance": _cooks_distances(subject, scale),
+        "cooks_distance": cooks_distances(subject, scale),
     }
 
 
@@ -46,7 +46,7 @@ def influence(subject: Subject) -> Finding:
     dispersion = (
         subject.fit.scale if subject.family.estimates_dispersion else max(1, min(subject.dispersion, by_deviance))
     )
-    distances = _cooks_distances(subject, dispersion)
+    distances = cooks_distances(subject, dispersion)
     n_alone = int(np.isnan(distances).sum())
     distances = np.nan_to_num(distances) if n_alone else distances
     row, pearson = int(distances.argmax()), subject.residuals.pearson

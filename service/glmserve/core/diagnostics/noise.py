@@ -1,7 +1,7 @@
 """How much of the squared error is noise, which no model of these inputs could remove."""
 
 import numpy as np
-from scipy.spatial import KDTree
+import scipy
 from typing_extensions import TypedDict
 
 from glmserve.core.arrays import Floats, mean
@@ -39,6 +39,6 @@ def _between_neighbours(subject: Subject) -> float:
         axes += [x[::step] * (10.0 if isinstance(basis, Factor) else 1 / (x.std() or 1)) for x in inputs]
     points, residuals = np.array(axes).T, sample.residuals.pearson[::step]
     points += np.random.default_rng(0).normal(0, 1e-6, points.shape)  # so that tied rows do not all pick one neighbour
-    nearest = np.asarray(KDTree(points).query(points, k=2)[1])[:, 1]
+    nearest = np.asarray(scipy.spatial.KDTree(points).query(points, k=2)[1])[:, 1]
     gaps = residuals - residuals[nearest]
     return min(float(gaps @ gaps) / (2 * len(gaps)), subject.pearson_dispersion)

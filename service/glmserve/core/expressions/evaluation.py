@@ -23,6 +23,14 @@ def columns_in(tree: Node, known: Container[str]) -> list[str]:
     return [name for name in names if name in known or name not in functions.CONSTANTS | functions.TRUTH_VALUES]
 
 
+def days_in(node: Text) -> float:
+    try:
+        moment = datetime.fromisoformat(node.value)
+    except ValueError:
+        raise node.mistake("write a date as '2024-12-31' or '2024-12-31T23:59'.") from None
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() / SECONDS_PER_DAY
+
+
 def _truth(holds: Bools, unknown: Bools) -> Column:
     return Column("boolean", np.where(unknown, np.nan, holds))
 
@@ -100,11 +108,7 @@ class Evaluator:
     def comparable(self, node: Node, column: Column, other: Column) -> Floats:
         if not (isinstance(node, Text) and other.type == "datetime"):
             return self.numbers(node, column)
-        try:
-            moment = datetime.fromisoformat(node.value)
-        except ValueError:
-            raise node.mistake("write a date as '2024-12-31' or '2024-12-31T23:59'.") from None
-        return np.array([moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() / SECONDS_PER_DAY])
+        return np.array([days_in(node)])
 
     def membership(self, node: Node, choices: Node) -> Column:
         if not (isinstance(choices, Call) and choices.function == "c" and not choices.options):

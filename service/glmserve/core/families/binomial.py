@@ -1,7 +1,7 @@
 """Successes out of trials, held as a proportion: variance μ(1-μ)."""
 
 import numpy as np
-from scipy import stats
+import scipy
 from scipy.special import betaln, xlogy
 
 from glmserve.core.arrays import Bools, Floats, product, total
@@ -60,7 +60,7 @@ class Binomial(Family):
     def distribution(self, mean: Mean, precision: Floats, dispersion: float) -> Distribution:
         trials = np.maximum(np.rint(precision), 1)
         return Count(
-            stats.binom, {"n": trials, "p": mean.value}, trials, trials * mean.value, trials * self.variance(mean)
+            scipy.stats.binom, {"n": trials, "p": mean.value}, trials, trials * mean.value, trials * self.variance(mean)
         )
 
     def natural_parameter(self, mean: Mean) -> Floats:

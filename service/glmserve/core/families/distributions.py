@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
-from scipy import special, stats
-from scipy.optimize.elementwise import find_root
+import scipy
+from scipy import special
 
 from glmserve.core.arrays import Floats
 
@@ -58,7 +58,7 @@ class Count:
         )
         if rest.any():
             scale = self.variance[rest] / self.mean[rest]
-            smooth = getattr(stats.gamma, method)(
+            smooth = getattr(scipy.stats.gamma, method)(
                 argument[rest] + 0.5 * (method == "cdf"), self.mean[rest] / scale, scale=scale
             )
             result[rest] = smooth if method == "cdf" else np.rint(smooth)
@@ -75,7 +75,7 @@ class Count:
         if (self.parameters["n"] < 1e16).all() and (self.variance < 1e16).all():
             whole = (
                 {**self.parameters, "n": self.parameters["n"].astype(np.int64)}
-                if self.law is stats.binom
+                if self.law is scipy.stats.binom
                 else self.parameters
             )
             return np.asarray(self.law.rvs(**whole, random_state=rng) / self.per)
@@ -110,6 +110,8 @@ class CompoundPoisson:
         return np.asarray(np.minimum(result, 1))
 
     def quantile(self, tail: Floats, *, upper: bool) -> Floats:
+        from scipy.optimize.elementwise import find_root  # slow to load
+
         chance = 1 - np.maximum(tail, 1e-8) if upper else tail
         amount = np.where(np.isfinite(chance + self.rate), 0.0, np.nan)
         rows = np.flatnonzero((chance > np.exp(-self.rate)) & (amount == 0))

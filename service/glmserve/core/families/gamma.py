@@ -1,7 +1,7 @@
 """Positive amounts with a constant coefficient of variation: variance φμ²."""
 
 import numpy as np
-from scipy import stats
+import scipy
 from scipy.special import gammaln
 
 from glmserve.core.arrays import Floats, total
@@ -35,7 +35,7 @@ class Gamma(Family):
         return float(at_own_mean - total(np.log(response.y), response.weight) - deviance * shape / 2)
 
     def distribution(self, mean: Mean, precision: Floats, dispersion: float) -> Distribution:
-        return Standard(stats.gamma, {"a": precision / dispersion, "scale": mean.value * dispersion / precision})
+        return Standard(scipy.stats.gamma, {"a": precision / dispersion, "scale": mean.value * dispersion / precision})
 
     def likely_dispersion(self, response: Response, deviance: float, df: float) -> float:
         # McCullagh and Nelder's approximation to the maximum-likelihood estimate, in units of the mean weight.

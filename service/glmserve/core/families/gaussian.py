@@ -1,7 +1,7 @@
 """The normal family: constant variance."""
 
 import numpy as np
-from scipy import stats
+import scipy
 
 from glmserve.core.arrays import Bools, Floats, total
 from glmserve.core.families.base import ALL_LINKS, Family
@@ -37,7 +37,7 @@ class Gaussian(Family):
         return float(log_weights - n * np.log(2 * np.pi * variance) - np.divide(deviance, variance)) / 2
 
     def distribution(self, mean: Mean, precision: Floats, dispersion: float) -> Distribution:
-        return Standard(stats.norm, {"loc": mean.value, "scale": np.sqrt(dispersion / precision)})
+        return Standard(scipy.stats.norm, {"loc": mean.value, "scale": np.sqrt(dispersion / precision)})
 
     def natural_parameter(self, mean: Mean) -> Floats:
         return mean.value

@@ -1,7 +1,7 @@
 """Positive amounts with a long tail: variance φμ³."""
 
 import numpy as np
-from scipy import stats
+import scipy
 
 from glmserve.core.arrays import Floats, total
 from glmserve.core.families.base import Family
@@ -35,7 +35,7 @@ class InverseGaussian(Family):
 
     def distribution(self, mean: Mean, precision: Floats, dispersion: float) -> Distribution:
         scale = precision / dispersion
-        return Standard(stats.invgauss, {"mu": mean.value / scale, "scale": scale})
+        return Standard(scipy.stats.invgauss, {"mu": mean.value / scale, "scale": scale})
 
     def natural_parameter(self, mean: Mean) -> Floats:
         return -0.5 / mean.value**2

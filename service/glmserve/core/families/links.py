@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from scipy import special
 
+from glmserve.core import graph
 from glmserve.core.arrays import Floats
 
 LinkName = Literal["identity", "log", "logit", "probit", "cloglog", "cauchit", "inverse", "inverse_squared", "sqrt"]
@@ -38,6 +39,10 @@ class Link:
     def safely(self, eta: Floats) -> Mean:
         """For fitting: the mean never quite reaches a limit, so ratios of μ, 1 - μ and the slope stay defined."""
         return self.to_mean(eta if self.safe is None else eta.clip(*self.safe))
+
+    def described(self, eta: graph.Node) -> graph.Node:
+        """μ, for exports."""
+        return _DESCRIBED[self.name](eta)
 
     @property
     def is_unit_free(self) -> bool:
@@ -77,6 +82,17 @@ def _inverse_squared(eta: Floats) -> Mean:
     return Mean(mu, -0.5 * mu / eta)
 
 
+_DESCRIBED: dict[LinkName, Callable[[graph.Node], graph.Node]] = {
+    "identity": lambda eta: eta,
+    "log": graph.exp,
+    "logit": graph.logistic,
+    "probit": graph.normal_cdf,
+    "cloglog": lambda eta: -graph.expm1(-graph.exp(eta)),
+    "cauchit": lambda eta: 0.5 + graph.atan(eta) / np.pi,
+    "inverse": lambda eta: 1 / eta,
+    "inverse_squared": lambda eta: 1 / graph.sqrt(eta),
+    "sqrt": lambda eta: eta * eta,
+}
 _UNIT, _POSITIVE = (0.0, 1.0), (0.0, np.inf)
 
 LINKS: dict[LinkName, Link] = {

@@ -1,7 +1,7 @@
 """Counts: variance μ."""
 
 import numpy as np
-from scipy import stats
+import scipy
 from scipy.special import gammaln, xlogy
 
 from glmserve.core.arrays import Bools, Floats
@@ -14,7 +14,7 @@ from glmserve.core.families.response import Response
 def count_distribution(mu: Floats, precision: Floats, theta: Floats | float) -> Distribution:
     """The mean of `precision` negative binomial counts."""
     parameters, mean = {"n": theta * precision, "p": theta / (theta + mu)}, mu * precision
-    return Count(stats.nbinom, parameters, precision, mean, mean * (1 + mu / theta))
+    return Count(scipy.stats.nbinom, parameters, precision, mean, mean * (1 + mu / theta))
 
 
 class Poisson(Family):

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.optimize import minimize_scalar
+import scipy
 from scipy.special import gammaln
 
 from glmserve.core.arrays import Bools, Floats, total
@@ -67,7 +67,7 @@ class Tweedie(Family):
             deviance = total(replace(self, power=power).unit_deviance(response.y, mean, residual), response.weight)
             return -_Series(positive, power).best(deviance, dispersion)[0]
 
-        best = minimize_scalar(loss, bounds=POWER_BOUNDS, method="bounded", options={"xatol": 1e-6})
+        best = scipy.optimize.minimize_scalar(loss, bounds=POWER_BOUNDS, method="bounded", options={"xatol": 1e-6})
         return replace(self, power=float(best.x))
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-from scipy.sparse.linalg import spsolve
+import scipy
 
 from glmserve.core import progress
 from glmserve.core.arrays import Floats
@@ -147,7 +147,7 @@ def _given_start(terms: Terms, objective: Objective, method: Method, like: Solut
         raise RefusalError(
             "invalid_request", f"`solver.start` has {len(given)} weights, and the model {reporting.shape[0]}."
         )
-    weights = np.atleast_1d(spsolve(reporting.tocsc(), np.array(given)))
+    weights = np.atleast_1d(scipy.sparse.linalg.spsolve(reporting.tocsc(), np.array(given)))
     if objective.at(weights).loss == np.inf:
         raise RefusalError("invalid_request", "`solver.start` gives some row a mean outside the family's range.")
     return Start(weights)

@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 import numpy as np
+import scipy
 from scipy import sparse
 from scipy.linalg import lapack
-from scipy.sparse.linalg import inv
 
 from glmserve.core.arrays import Floats
 from glmserve.core.compiled import kernel
@@ -63,7 +63,7 @@ class Coordinates:
         self.mapping = mapping
         is_diagonal = mapping.nnz == mapping.shape[0]
         self.inverse = sparse.csr_array(
-            sparse.diags_array(1 / mapping.diagonal()) if is_diagonal else inv(mapping.tocsc())
+            sparse.diags_array(1 / mapping.diagonal()) if is_diagonal else scipy.sparse.linalg.inv(mapping.tocsc())
         )
         self.transposed = sparse.csr_array(self.inverse.T)
 

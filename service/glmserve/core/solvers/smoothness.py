@@ -5,8 +5,8 @@ from itertools import product
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 from scipy.linalg import null_space
-from scipy.optimize import nnls
 
 from glmserve.core.arrays import Floats, Ints, kron
 from glmserve.core.bases.factors import Factor
@@ -155,7 +155,9 @@ def constrained(objective: Objective, solution: Solution, constraints: Floats) -
         unit = max(-slack.min(), 1e-300)
         system = np.vstack([(sides / sizes[:, None]).T, -np.minimum(slack / unit, 1e6)])
         aim = np.eye(len(system))[-1]
-        pushes = nnls(system, aim, maxiter=100 * len(slack))[0] if slack.min() < 0 else np.zeros(len(slack))
+        pushes = (
+            scipy.optimize.nnls(system, aim, maxiter=100 * len(slack))[0] if slack.min() < 0 else np.zeros(len(slack))
+        )
         gap = system @ pushes - aim
         step = free - factor.root @ gap[:-1] * unit / gap[-1]
         if feasible and step @ point.score <= 1e-13 * point.loss + 1e-26 * objective.magnitude:

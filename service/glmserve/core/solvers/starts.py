@@ -4,8 +4,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 from scipy import sparse
-from scipy.optimize import linprog
 
 from glmserve.core.arrays import Floats, Ints, mean
 from glmserve.core.families.multinomial import Multinomial
@@ -116,5 +116,5 @@ def _most_central(objective: Objective) -> Start | None:
     if not np.isfinite(matrix.sum() + (room / unit).sum()):
         return None
     bounds = [(None, None)] * (rows.shape[1] - 1) + [(None, 1)]
-    best = linprog(-np.eye(rows.shape[1])[-1], matrix, room / unit, bounds=bounds).x
+    best = scipy.optimize.linprog(-np.eye(rows.shape[1])[-1], matrix, room / unit, bounds=bounds).x
     return None if best is None or best[-1] <= 1e-9 else Start(best[:-1] * unit)

@@ -1,0 +1,95 @@
+"""Data and fields as the arguments of a request. Files go as they are, and frames as Arrow."""
+
+import io
+import json
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Protocol, TypeAlias
+
+import orjson
+import pyarrow as pa
+
+from glmserve.client.results import Dataset
+
+ARROW = "application/vnd.apache.arrow.stream"
+_CHUNK, _LONGEST_QUERY, _FEW_CELLS = 2**20, 2000, 500
+
+
+class Frame(Protocol):
+    """A table of pandas, polars, pyarrow or DuckDB."""
+
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any: ...
+
+
+Data: TypeAlias = Frame | Mapping[str, Any] | Sequence[Mapping[str, Any]] | str | os.PathLike[str] | bytes | Dataset
+
+
+class Body:
+    """Unlike a generator it can be sent again."""
+
+    def __init__(self, source: Path | pa.Buffer) -> None:
+        self.source, self.size = source, source.stat().st_size if isinstance(source, Path) else source.size
+
+    def open(self) -> Any:
+        return self.source.open("rb") if isinstance(self.source, Path) else pa.BufferReader(self.source)
+
+    def __iter__(self) -> Iterator[bytes]:
+        with self.open() as file:
+            while chunk := file.read(_CHUNK):
+                yield chunk
+
+
+def as_text(fields: Mapping[str, Any]) -> dict[str, str]:
+    return {name: v if isinstance(v, str) else _as_json(v).decode() for name, v in fields.items() if v is not None}
+
+
+def encoded(data: Data | None, fields: Mapping[str, Any]) -> dict[str, Any]:
+    if isinstance(data, Dataset):
+        return encoded(None, {**fields, "dataset_id": data.id})
+    if data is None or (few := _few_rows(data)):
+        body = _as_json(fields if data is None else {**fields, "data": orjson.Fragment(few or "")})
+        return {"content": body, "headers": {"Content-Type": "application/json"}}
+    is_file = isinstance(data, str | os.PathLike)
+    file = Body(Path(data) if is_file else pa.py_buffer(data) if isinstance(data, bytes) else _as_arrow(data))  # type: ignore[arg-type]
+    if is_file and not file.size:  # a pipe has no size until it has been read
+        file = Body(pa.py_buffer(b"".join(file)))
+    if sum(map(len, (texts := as_text(fields)).values())) > _LONGEST_QUERY:
+        return {"data": texts, "files": {"data": io.BytesIO(b"".join(file))}, "headers": {}}
+    return {"params": texts, "content": file, "headers": {"Content-Length": str(file.size)}}
+
+
+def _as_json(value: object) -> bytes:
+    return orjson.dumps(value, option=orjson.OPT_SERIALIZE_NUMPY)
+
+
+def _few_rows(data: Data) -> str | None:
+    """A few plain values go as JSON, which the server scores without a hop to a worker."""
+    if isinstance(data, dict | list) and len(data) <= _FEW_CELLS:
+        parts = data.values() if isinstance(data, dict) else data
+        if sum(len(part) if isinstance(part, list | dict) else 1 for part in parts) <= _FEW_CELLS:
+            with suppress(TypeError, ValueError):
+                return json.dumps(data, allow_nan=False)
+    return None
+
+
+def _as_arrow(data: Any) -> pa.Buffer:
+    if isinstance(data, Sequence):
+        data = {name: [row.get(name) for row in data] for name in dict.fromkeys(name for row in data for name in row)}
+    try:
+        table = pa.table(data)
+    except (pa.ArrowInvalid, pa.ArrowTypeError, OverflowError):
+        table = pa.table({str(name): _column(values) for name, values in data.items()})
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, table.schema) as writer:
+        writer.write_table(table)
+    return sink.getvalue()
+
+
+def _column(values: Any) -> pa.Array:
+    """Values of mixed kinds go as text, for the server to judge as it would a CSV file's."""
+    try:
+        return pa.array(values, from_pandas=True)
+    except (pa.ArrowInvalid, pa.ArrowTypeError, OverflowError):
+        return pa.array([None if str(value) in ("None", "nan", "<NA>", "NaT") else str(value) for value in values])

@@ -1,0 +1,1 @@
+"""A stored model as something that runs without glmserve. Each format translates one graph."""

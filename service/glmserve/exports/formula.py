@@ -1,0 +1,128 @@
+"""A stored model as a graph from its input columns to its means, following `Prediction.of` step by step."""
+
+from collections.abc import Iterator, Sequence
+from functools import cache, reduce
+from math import prod
+
+import numpy as np
+
+from glmserve.core import graph
+from glmserve.core.arrays import Floats
+from glmserve.core.bases.base import Form
+from glmserve.core.bases.factors import level_label
+from glmserve.core.errors import RefusalError
+from glmserve.core.expressions.description import Describer
+from glmserve.core.expressions.syntax import parse
+from glmserve.core.frame import columns_behind
+from glmserve.core.graph import Described, Node, Value, where
+from glmserve.core.inference.fit import Fit
+from glmserve.core.limits import Limits
+from glmserve.schemas.stored import StoredModel
+
+_MOST_NUMBERS = 500_000
+
+
+class Formula:
+    def __init__(self, model: StoredModel, limits: Limits) -> None:
+        self._model, self._limits, self._size = model, limits, 0
+        variables = [*model.terms.variables, *model.spec.offsets]
+        self.columns = {
+            name: Value(Node("column", data=(name, model.columns[name])), model.columns[name])
+            for name in columns_behind(variables, model.columns, limits)
+        }
+        describer = Describer(self.columns)
+        self._values = {name: self.columns.get(name) or describer.value(parse(name, limits)) for name in variables}
+        self._described = cache(self._describe)
+
+    def means(self) -> dict[str, dict[str, Node]]:
+        """For each target, its results by the names that they have in `/predict`'s files."""
+        return {target: dict(self._results(target, fit)) for target, fit in self._model.fits.items()}
+
+    def _results(self, target: str, fit: Fit) -> Iterator[tuple[str, Node]]:
+        known = [value.is_known for value in self._values.values()]
+        known += [abs(probe) <= 1 for column in fit.aliased_probes.T for probe in self._etas(column)]
+        if fit.family_name == "multinomial":
+            for label, probability in zip(fit.labels or (), self._probabilities(fit, known), strict=True):
+                yield f"{target}.probabilities.{level_label(label)}", probability
+        else:
+            yield f"{target}.mean", self._mean(fit, known)
+
+    def _mean(self, fit: Fit, known: list[Node]) -> Node:
+        spec, link, (low, high) = self._model.spec, fit.family.link, fit.family.eta_range
+        offsets = [] if spec.offset is None else [self._values[spec.offset].node]
+        offsets += [] if spec.exposure is None else [graph.log(self._values[spec.exposure].node)]
+        eta = graph.total([*self._etas(fit.weights), *offsets])
+        high = min(high, 709) if link.name == "log" else high
+        within = [eta >= low] * bool(low > -np.inf) + [eta <= high] * bool(high < np.inf)
+        mean = graph.provided(within, link.described(eta))
+        if fit.directions.size:
+            ends = np.array([-np.inf, np.inf])
+            falling, rising = np.where((fit.family.eta_range == ends), link.to_mean(ends).value, np.nan)
+            limit = graph.MISSING
+            for (side,) in map(self._etas, fit.directions.T[::-1]):
+                limit = where(side > 1, rising, where(side < -1, falling, limit))
+            for (probe,) in map(self._etas, fit.separated_probes.T):
+                mean = where(abs(probe) > 1, limit, mean)
+        return graph.provided([*known, graph.is_finite(eta)], mean)
+
+    def _probabilities(self, fit: Fit, known: list[Node]) -> list[Node]:
+        def largest(nodes: list[Node]) -> Node:
+            return reduce(lambda a, b: graph.apply("greatest", a, b), nodes)
+
+        etas, never = [graph.number(0), *self._etas(fit.weights)], -1e300
+        is_answered = graph.provided([*known, *map(graph.is_finite, etas[1:])], graph.ONE)
+        for direction in fit.directions.T:  # a class that falls behind along an infinite direction has probability 0
+            speeds = [graph.number(0), *self._etas(direction)]
+            speeds = [where(eta > never, speed, never) for eta, speed in zip(etas, speeds, strict=True)]
+            lead = largest(speeds)
+            etas = [where(speed < lead - 1, never, eta) for eta, speed in zip(etas, speeds, strict=True)]
+        top = largest(etas)
+        odds = [graph.exp(eta - top) for eta in etas]
+        share = is_answered / graph.total(odds)
+        return [own * share for own in odds]
+
+    def _describe(self, position: int, form: Form) -> list[Described]:
+        basis = self._model.terms.bases[position]
+        self._count(basis.size * len(basis.inputs))
+        return basis.describe([self._values[variable] for variable in basis.inputs], form)
+
+    def _etas(self, weights: Floats) -> list[Node]:
+        """One for each linear predictor that the conditioned weights hold."""
+        layout, etas = self._model.terms.layout, []
+        for stored in map(layout.to_stored, weights.reshape(-1, layout.n_functions)):
+            addends = []
+            for slot in sorted(layout.slots.values(), key=lambda slot: slot.functions.start):
+                factors = [
+                    factor for part in reversed(slot.nesting) for factor in self._described(part.basis, part.form)
+                ]
+                self._count(prod(factor.n_pieces * len(factor.values) for factor in factors))
+                index = None
+                for factor in factors:
+                    if factor.piece is not None:
+                        index = factor.piece if index is None else index * factor.n_pieces + factor.piece
+                addends.append(_combined(factors, index, stored[slot.stored][None]))
+            etas.append(graph.total(addends))
+        return etas
+
+    def _count(self, n_numbers: int) -> None:
+        self._size += n_numbers
+        if self._size > _MOST_NUMBERS:
+            raise RefusalError(
+                "too_large", f"The export would hold over {_MOST_NUMBERS:,} numbers. Export it as `json`."
+            )
+
+
+def _combined(factors: Sequence[Described], index: Node | None, weights: Floats) -> Node:
+    """`weights` is by the pieces of the factors before these, and then by the products of these factors' columns."""
+    if not factors:
+        return graph.lookup(index, weights[:, 0])
+    first, n_earlier = factors[0], len(weights)
+    by_column = weights.reshape(n_earlier, first.size, -1).swapaxes(0, 1).reshape(first.size, -1)
+    multiples = (
+        first.by_piece(by_column).reshape(first.n_pieces, len(first.values), n_earlier, -1).transpose(1, 2, 0, 3)
+    )
+    return graph.total(
+        _combined(factors[1:], index, own.reshape(n_earlier * first.n_pieces, -1)) * value
+        for own, value in zip(multiples, first.values, strict=True)
+        if own.any()
+    )

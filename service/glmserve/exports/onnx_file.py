@@ -1,0 +1,94 @@
+"""A graph as an ONNX model, in which every value is an N×1 tensor."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto, helper, numpy_helper
+
+from glmserve.core.errors import RefusalError, quote
+from glmserve.core.graph import Node, Value, in_order
+
+_OPERATORS = {"subtract": "Sub", "multiply": "Mul", "divide": "Div", "power": "Pow", "less": "Less"}
+_OPERATORS |= {"at_most": "LessOrEqual", "least": "Min", "greatest": "Max"}
+_OPSETS = {"": 19, "ai.onnx.ml": 4}
+
+
+def as_onnx(columns: Mapping[str, Value], results: Mapping[str, Mapping[str, Node]]) -> bytes:
+    """A target with several results, as for classes, gets a column for each."""
+    if clash := columns.keys() & results.keys():
+        raise RefusalError("invalid_request", f"ONNX cannot name both an input and an output {quote(min(clash))}.")
+    if not columns:
+        raise RefusalError("invalid_request", "The model has no inputs, so ONNX could not tell how many rows to score.")
+    builder = _Builder("_" * (1 + max(len(name) - len(name.lstrip("_")) for name in (*columns, *results))))
+    for node in in_order(node for own in results.values() for node in own.values()):
+        builder.names[node] = builder.built(node)
+    shape = builder.add("Shape", next(iter(columns)))
+    for target, own in results.items():
+        means = [builder.add("Expand", builder.names[node], shape) for node in own.values()]
+        builder.nodes.append(helper.make_node("Concat", means, [target], axis=1))
+    inputs = [
+        helper.make_tensor_value_info(name, TensorProto.STRING if kind == "text" else TensorProto.DOUBLE, ["N", 1])
+        for name, (_, kind) in columns.items()
+    ]
+    outputs = [
+        helper.make_tensor_value_info(target, TensorProto.DOUBLE, ["N", len(own)], ", ".join(own))
+        for target, own in results.items()
+    ]
+    model = helper.make_model(
+        helper.make_graph(builder.nodes, "glmserve", inputs, outputs, builder.constants),
+        producer_name="glmserve",
+        opset_imports=[helper.make_opsetid(*opset) for opset in _OPSETS.items()],
+        ir_version=9,
+    )
+    return bytes(model.SerializeToString())
+
+
+class _Builder:
+    def __init__(self, prefix: str) -> None:
+        """No input or output begins with the `prefix`."""
+        self._prefix = prefix
+        self.nodes: list[Any] = []
+        self.constants: list[Any] = []
+        self.names: dict[Node, str] = {}
+
+    def add(self, operator: str, *inputs: str, **attributes: Any) -> str:
+        self.nodes.append(
+            helper.make_node(operator, inputs, [name := f"{self._prefix}{len(self.nodes)}"], **attributes)
+        )
+        return name
+
+    def constant(self, values: Any, kind: type = np.float64) -> str:
+        name = f"{self._prefix}c{len(self.constants)}"
+        self.constants.append(numpy_helper.from_array(np.array(values, kind), name))
+        return name
+
+    def built(self, node: Node) -> str:
+        first, *rest = [self.names[argument] for argument in node.arguments] or [""]
+        match node.operation:
+            case "column":
+                return str(node.data[0])
+            case "number" | "text":
+                return self.constant([[node.data]], object if node.operation == "text" else np.float64)
+            case "position":
+                keys = np.array(node.data, object if isinstance(node.data[0], str) else np.float64)
+                tables = {"keys": keys, "values": np.arange(len(keys)), "default": np.array([len(keys)])}
+                tensors = {f"{role}_tensor": numpy_helper.from_array(table) for role, table in tables.items()}
+                return self.add(
+                    "Cast", self.add("LabelEncoder", first, domain="ai.onnx.ml", **tensors), to=TensorProto.DOUBLE
+                )
+            case "n_below":
+                breaks, or_equal = node.data
+                passed = self.add("LessOrEqual" if or_equal else "Less", self.constant([breaks or [np.inf]]), first)
+                return self.add(
+                    "ReduceSum", self.add("Cast", passed, to=TensorProto.DOUBLE), self.constant([1], np.int64)
+                )
+            case "lookup":
+                return self.add("Gather", self.constant(node.data), self.add("Cast", first, to=TensorProto.INT64))
+            case "remainder":
+                return self.add("Mod", first, *rest, fmod=1)
+            case "add" | "and":
+                for other in rest:
+                    first = self.add(node.operation.title(), first, other)
+                return first
+        return self.add(_OPERATORS.get(node.operation, node.operation.title()), first, *rest)

@@ -1,0 +1,148 @@
+"""The whole model as JSON, and back. Nothing in a file is trusted: the kernels do not check their bounds."""
+
+from math import prod
+from typing import Any
+
+import numpy as np
+import orjson
+from pydantic import TypeAdapter, ValidationError
+
+from glmserve.core.arrays import Floats
+from glmserve.core.bases.base import Band, require
+from glmserve.core.bases.registry import MOST_PARTS
+from glmserve.core.columns import Column
+from glmserve.core.design.design import Design
+from glmserve.core.design.layout import stored_size
+from glmserve.core.design.terms import Terms
+from glmserve.core.errors import RefusalError, quote
+from glmserve.core.frame import Frame, columns_behind
+from glmserve.core.inference.fit import Fit
+from glmserve.core.limits import Limits
+from glmserve.core.options import describe
+from glmserve.schemas.exports import ExportedModel
+from glmserve.schemas.fit import Model
+from glmserve.schemas.stored import FORMAT, StoredModel
+
+
+def as_json(model: StoredModel, reply: bytes) -> bytes:
+    def written(array: Any) -> dict[str, Any]:
+        return {
+            "shape": array.shape,
+            "values": orjson.Fragment(orjson.dumps(array.ravel(), option=orjson.OPT_SERIALIZE_NUMPY)),
+        }
+
+    whole = {
+        "format": "glmserve-model",
+        "version": FORMAT,
+        "reply": orjson.Fragment(reply),
+        "model": model.model_dump(),
+    }
+    return orjson.dumps(whole, default=written)
+
+
+def from_json(export: ExportedModel, limits: Limits) -> tuple[StoredModel, Model]:
+    if export.version != FORMAT:
+        raise RefusalError(
+            "invalid_data", f"The export has version {export.version}, and this glmserve reads {FORMAT}."
+        )
+    given = export.reply
+    try:
+        reply = TypeAdapter(Model).validate_python(given, extra="forbid")
+        model = StoredModel.model_validate(given := export.model, context=_array, extra="forbid")
+        _check_terms(model.terms, limits)
+        _check_names(model, reply, limits)
+        for fit in model.fits.values():
+            _check_fit(fit, model)
+    except ValidationError as error:
+        raise _invalid(describe(error, given)) from None
+    except (ValueError, TypeError, LookupError, ArithmeticError) as error:
+        raise _invalid(f"{str(error)[:200].rstrip('.')}.") from None
+    return model, reply
+
+
+def _invalid(cause: str) -> RefusalError:
+    return RefusalError("invalid_data", f"This is not a whole, unchanged export. {cause[0].upper()}{cause[1:]}")
+
+
+def _array(written: Any) -> Floats:
+    require(isinstance(written, dict) and written.keys() == {"shape", "values"}, "an array needs `shape` and `values`")
+    require(
+        isinstance(written["values"], list) and {*map(type, written["values"])} <= {int, float, type(None)},
+        "an array holds only numbers",
+    )
+    return np.array(written["values"], np.float64).reshape(written["shape"])
+
+
+def _check_terms(terms: Terms, limits: Limits) -> None:
+    limits.check("max_terms", max(len(terms.terms) - 1, len(terms.bases) // MOST_PARTS), "The model has {} terms")
+    require(len({term.name for term in terms.terms}) == len(terms.terms) > 0, "terms need different names")
+    require(all(term.components for term in terms.terms[1:]), "only the first term can be the intercept")
+    for basis in terms.bases:
+        require(len(basis.inputs) > 0, "a basis needs an input")
+        limits.check("max_design_columns", basis.checked_size(), "A basis has {} functions")
+        limits.check("memory_limit", 32 * basis.checked_size() ** 2 * basis.centres, "A basis needs {} of memory")
+        for form in ("raw", "scaled", "centred"):
+            values = basis.evaluate([np.zeros(1, int if basis.has_levels else float) for _ in basis.inputs], form)
+            require(isinstance(values, Band) or values.shape == (basis.size, 1), "a basis has arrays of unequal sizes")
+    n_stored = 0
+    for term in terms.terms:
+        used = [part.basis for part in term.components]
+        require(
+            len({*used} & {*range(len(terms.bases))}) == len(used) <= MOST_PARTS, f"{quote(term.name)} names no basis"
+        )
+        n_stored += prod(max(stored_size(terms.bases[index]), 1) for index in used)
+    limits.check("max_design_columns", n_stored - 1, "The design has {} columns")
+    require(terms.layout.n_functions > 0, "the model has no functions")
+    first_levels = [[np.zeros(1, int if basis.has_levels else float) for _ in basis.inputs] for basis in terms.bases]
+    Design(terms.layout, first_levels, 1).times(np.ones(terms.layout.n_functions))
+
+
+def _check_names(model: StoredModel, reply: Model, limits: Limits) -> None:
+    targets = model.spec.target
+    require(targets == [*model.fits] == [*model.statistics] == [*reply["fits"]], "the targets differ between its parts")
+    require(model.spec.basis is not None, "the `spec` has no basis")
+    try:
+        columns = {name: Column(kind, np.zeros(1, int), ["a"]) for name, kind in model.columns.items()}
+        frame = Frame(columns, 1, limits)
+        columns_behind(model.spec.roles, columns, limits)
+        for basis in model.terms.bases:
+            basis.read(frame)
+        for variable in model.spec.offsets:
+            frame.numbers(variable)
+    except RefusalError as error:
+        raise _invalid(error.detail) from None
+    require(model.ranges.keys() <= {*model.terms.variables}, "`ranges` names a column that is no input")
+    names = [function.name for function in model.terms.functions]
+    for target, fit in model.fits.items():
+        listed = reply["fits"][target]["coefficients"]
+        require(
+            [row["name"] for row in listed] == names * _n_outputs(fit), "the coefficients are not the model's functions"
+        )
+        shown = np.array([row["estimate"] for row in listed], np.float64)
+        require(shown.shape == fit.estimates.shape, "`estimates` has the wrong size")
+        require(((shown == fit.estimates) | np.isnan(shown)).all(), "the coefficients are not the model's `estimates`")
+
+
+def _n_outputs(fit: Fit) -> int:
+    return len(fit.labels or ()) - 1 if fit.family_name == "multinomial" else 1
+
+
+def _check_fit(fit: Fit, model: StoredModel) -> None:
+    n_weights = model.terms.layout.n_functions * _n_outputs(fit)
+    require((fit.family_name, fit.link) == (model.spec.family, model.spec.link), "a fit's family is not the `spec`'s")
+    require(fit.shape is None or fit.family.shape == fit.shape > 0, "a fit's `shape` is out of range")
+    require(fit.family_name != "tweedie" or 1 < (fit.shape or 0) < 2, "a Tweedie fit needs its power")
+    is_classifier = fit.labels is not None and len({type(label) is str for label in fit.labels}) == 1
+    if fit.family_name == "multinomial" or fit.labels is not None:
+        require(
+            is_classifier and len({*(fit.labels or ())}) == _n_outputs(fit) + 1 > 1, "a fit's `labels` do not suit it"
+        )
+    require(
+        all(value is None or 0 <= value < np.inf for value in (fit.dispersion, fit.noise, fit.df)),
+        "a variance is negative",
+    )
+    for name, array in fit:
+        if isinstance(array, np.ndarray):
+            n_axes = 1 if name in ("weights", "estimates", "smoothing") else 2
+            require(array.ndim == n_axes and len(array) == n_weights >= array.shape[-1], f"`{name}` has the wrong size")
+            require(name in ("estimates", "robust_root") or np.isfinite(array).all(), f"`{name}` has a gap")

@@ -1,0 +1,176 @@
+"""SQL and ONNX, run in real engines, give what /predict gives."""
+
+import sqlite3
+from contextlib import closing
+
+import duckdb
+import numpy as np
+import onnx
+import onnxruntime
+import pandas as pd
+import psycopg
+import pytest
+
+from glmserve.core.bases.registry import SPECS
+from glmserve.core.expressions.functions import NUMERIC
+from glmserve.core.families.links import LINKS
+
+G, LEVELS = 'g "1"; \'--', ["o'neil", 'say "hi"', "back\\slash", "'); DROP TABLE data; --", "é%s{0}"]
+X = {"inputs": ["x"]}
+FACTOR = {"type": "categorical", "inputs": [G]}
+BASES = [
+    {"type": "linear", "inputs": ["x", "day", "flag"]},
+    {"type": "polynomial", **X, "degree": 12},
+    {"type": "polynomial", "inputs": ["x", "day"], "degree": 3},
+    {"type": "gaussian", "inputs": ["x", "z"], "count": 7},
+    {"type": "sigmoid", **X, "count": 4, "width": -0.5},
+    {"type": "mexican_hat", **X, "count": 5},
+    {"type": "hat", **X, "count": 6},
+    {"type": "bspline", **X, "df": 7},
+    {"type": "bspline", **X, "degree": 2, "knots": [2, 2, 2, 4]},
+    {"type": "natural_spline", **X, "df": 4},
+    {"type": "fourier", "inputs": ["day"], "period": 365.25, "harmonics": 3},
+    {"type": "categorical", "inputs": [G, "k", "flag", "floor(month(day) / 4)", "start"]},
+    {"type": "bins", **X, "breaks": [-1, 1, 2, 4], "closed": "right"},
+    {"type": "bins", **X, "count": 4},
+    {"type": "expression", "expression": "exp(-x^2/0.5)"},
+    {"type": "pca", "inputs": ["x", "z", "day"], "components": 2},
+    {"type": "autoencoder", "inputs": ["x", "z", "k"], "components": 2},
+    {"type": "smooth", **X, "by": G},
+    {"type": "smooth", "inputs": ["x", "z"], "size": 5},
+    {"type": "smooth", **X, "period": 3},
+    {"type": "random_effect", "inputs": [G]},
+    {
+        "type": "interaction",
+        "of": [{"type": "natural_spline", **X, "df": 2}, FACTOR, {"type": "linear", "inputs": ["z"]}],
+    },
+    {"type": "interaction", "of": [{"type": "hat", **X, "count": 3}, {"type": "bspline", "inputs": ["z"], "df": 4}]},
+]
+ARGUMENTS = dict.fromkeys(("acos", "asin", "logit"), "u") | dict.fromkeys(
+    ("log", "log10", "log2", "sqrt", "log1p"), "u"
+)
+ARGUMENTS |= dict.fromkeys(("year", "month", "day", "weekday", "hour"), "day") | {"pmin": "x, z", "pmax": "x, 1"}
+EXPRESSIONS = [f"{name}({ARGUMENTS.get(name, 'z')})" for name in NUMERIC] + [
+    "round(k / 2) + round(x, 1) + log(u, 3) + floor(log10(10^k))",
+    "x %% 0.7 + (z %/% -0.3) - u^z + z^3 * 2^-1 + z^-2",
+    "(x > 2 & z < 0) + (x <= 1 | z >= 1) + !flag + (k != 2)",
+    "ifelse(is_missing(x), 3, x) * ifelse(flag, pi, -1)",
+    "(start >= '2024-02-01') + (k %in% c(1, 3)) + (h == 'b') + (h %in% c('a', 'c'))",
+    "ifelse(ifelse(z > 0, h, 'q') == 'a', 1, 2) + ifelse(x > 9, NA, 0)",
+]
+
+
+def rows(n, seed, stretch=1):
+    rng = np.random.default_rng(seed)
+    frame = pd.DataFrame(
+        {
+            "x": 3 + stretch * rng.uniform(-3, 3, n),
+            "z": stretch * rng.normal(size=n),
+            "u": rng.uniform(0.01, 0.99, n),
+            "k": rng.integers(1, 5, n),
+            "flag": rng.random(n) < 0.5,
+            "day": pd.Timestamp("2024-02-29") + pd.to_timedelta(rng.integers(-9000, 9000, n) * stretch**3, unit="h"),
+            "start": pd.to_datetime(rng.choice(["2024-01-01", "2024-02-01", "2024-03-01"], n)),
+            "h": rng.choice(list("abc"), n),
+            G: rng.choice(LEVELS, n),
+        }
+    )
+    signal = 0.4 + 0.1 * np.sin(frame.x) + 0.1 * (frame[G] == LEVELS[1]) + 0.02 * frame.z
+    return frame.assign(y=signal * rng.gamma(50, 1 / 50, n))
+
+
+TRAINING, NEW = rows(600, 0), rows(60, 1, stretch=2)
+NEW.loc[:2, "x"], NEW.loc[3, G], NEW.loc[4, G], NEW.loc[5, "k"] = [np.nan, 2, 4], "unseen", None, 9
+
+
+def records(frame):
+    return frame.astype(object).where(frame.notna(), None).to_numpy().tolist()
+
+
+def in_sqlite(query, _):
+    with closing(sqlite3.connect(":memory:")) as database:
+        NEW.to_sql("data", database, index=False)
+        return database.execute(query.decode()).fetchall()
+
+
+def in_duckdb(query, _):
+    with duckdb.connect() as database:
+        database.register("data", NEW)
+        return database.execute(query.decode()).fetchall()
+
+
+def in_postgresql(query, request):
+    kinds = {"f": "float8", "i": "integer", "b": "boolean", "M": "timestamp", "O": "text"}
+    columns = (f'"{name.replace(chr(34), 2 * chr(34))}" {kinds[kind.kind]}' for name, kind in NEW.dtypes.items())
+    with psycopg.connect(request.getfixturevalue("postgres").url + "postgres") as database:
+        database.execute(f"CREATE TEMPORARY TABLE data ({', '.join(columns)}); SET jit = off")
+        database.cursor().executemany(f"INSERT INTO data VALUES ({', '.join(['%s'] * NEW.shape[1])})", records(NEW))
+        return database.execute(query).fetchall()
+
+
+def in_onnxruntime(file, _):
+    def tensor(column):
+        if column.dtype.kind == "M":
+            column = (column - pd.Timestamp(0)) / pd.Timedelta(days=1)
+        return (column.fillna("").to_numpy(object) if column.dtype.kind == "O" else column.to_numpy(float))[:, None]
+
+    onnx.checker.check_model(file, full_check=True)
+    session = onnxruntime.InferenceSession(file)
+    outputs = session.run(None, {item.name: tensor(NEW[item.name]) for item in session.get_inputs()})
+    return [[*row, *means] for row, means in zip(records(NEW), np.hstack(outputs), strict=True)]
+
+
+ENGINES = {"sqlite": in_sqlite, "duckdb": in_duckdb, "postgresql": in_postgresql, "onnx": in_onnxruntime}
+
+
+@pytest.fixture(params=ENGINES)
+def agrees(request, api):
+    def check(training=TRAINING, **fields):
+        model = api.fit(training.to_parquet(), **fields)
+        results = api.predict(model, NEW.to_parquet(), unseen="null")["predictions"].values()
+        expected = np.array([v for r in results for v in r.get("probabilities", {"": r.get("mean")}).values()], float).T
+        query = {"format": "onnx"} if request.param == "onnx" else {"format": "sql", "dialect": request.param}
+        export = api.get(f"/models/{model['model_id']}/export", params=query).raise_for_status().content
+        scored = np.array([row[NEW.shape[1] :] for row in ENGINES[request.param](export, request)], float)
+        np.testing.assert_allclose(scored, expected, rtol=1e-9, atol=1e-12)
+        assert np.isfinite(expected).mean() > 0.2
+        return expected
+
+    return check
+
+
+def test_every_basis_is_tried():
+    assert {basis["type"] for basis in BASES} == set(SPECS)
+
+
+@pytest.mark.parametrize("basis", BASES, ids=lambda basis: basis["type"])
+def test_bases(agrees, basis):
+    agrees(target="y", basis=[basis])
+
+
+@pytest.mark.parametrize("link", LINKS)
+def test_links(agrees, link):
+    agrees(formula="y ~ poly(x, 3) + z * h", link=link)
+
+
+def test_functions(agrees):
+    basis = [{"type": "expression", "expression": text} for text in EXPRESSIONS]
+    agrees(target="y", basis=basis, penalty={"type": "ridge", "strength": 0.01})
+
+
+def test_gaps_that_an_expression_fills(agrees):
+    assert np.isfinite(agrees(formula="y ~ I(ifelse(is_missing(x), 3, x)) + I(x > 1 | TRUE)")).all()
+
+
+def test_offsets_several_targets_and_no_intercept(agrees):
+    agrees(formula="cbind(y, u) ~ poly(x, 3) - 1", family="gamma", exposure="k", offset="z / 9")
+
+
+def test_rows_that_cannot_be_estimated_and_limits(agrees):
+    training = TRAINING.assign(y=np.where(TRAINING.h == "b", 0, TRAINING.k)).query("flag or k != 2")
+    means = agrees(training, formula="y ~ h + factor(k) * factor(flag)", family="poisson")
+    assert (means == 0).any() and np.isnan(means).sum() > 2
+
+
+def test_classes(agrees):
+    agrees(TRAINING.query("h != 'a' or k != 1"), formula="h ~ x + factor(k)", family="multinomial")

@@ -16,7 +16,7 @@ ZEROS = pa.table({"x": np.zeros(2**20)})
 
 @pytest.fixture(scope="module")
 def strict(tmp_path_factory):
-    limits = {"max_body_size": "200KiB", "max_decompressed_size": "1MiB", "max_columns": 50}
+    limits = {"max_body_size": "100KiB", "max_file_size": "200KiB", "max_decompressed_size": "1MiB", "max_columns": 50}
     with Server(tmp_path_factory.mktemp("strict"), **limits) as server:
         yield server.api
 
@@ -71,8 +71,14 @@ def test_too_many_columns_are_refused(strict):
         assert "51 columns" in strict.refusal("/datasets", data)["detail"]
 
 
-def test_a_body_over_the_limit_is_413_whether_or_not_it_states_its_length(strict):
-    body = b"x\n" + b"1\n" * 110_000
+def test_a_file_may_be_larger_than_json(strict):
+    assert strict.upload(b"x\n" + b"1\n" * 60_000)["n_rows"] == 60_000
+
+
+@pytest.mark.parametrize(
+    "body", [b"x\n" + b"1\n" * 110_000, b'{"x": [' + b"1," * 60_000 + b"1]}"], ids=["file", "json"]
+)
+def test_a_body_over_the_limit_is_413_whether_or_not_it_states_its_length(strict, body):
     for content in (body, iter([body])):
         response = strict.post("/datasets", content=content)
         assert (response.status_code, response.json()["code"]) == (413, "too_large")

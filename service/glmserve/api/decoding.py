@@ -70,6 +70,8 @@ def _is_request(body: object, kind: type[Upload], *, has_query: bool) -> bool:
         data = body["data"]
         return not (isinstance(data, list) and data and not isinstance(data[0], dict | list) and has_query)
     is_bare_upload = "dataset_id" not in kind.model_fields
+    if is_bare_upload and isinstance(body.get("source"), str):
+        return True
     return not (is_bare_upload or (has_query and "dataset_id" not in body))
 
 

@@ -23,6 +23,7 @@ _STATUSES: dict[ErrorCode, int] = {
     "worker_failed": 503,
     "interrupted": 503,
     "store_unavailable": 503,
+    "cluster_unavailable": 503,
     "store_full": 507,
 }
 

@@ -1,23 +1,31 @@
 """A request as a payload. A large body is written to a file as it arrives."""
 
 import asyncio
+import errno
 import secrets
+import shutil
 from contextlib import suppress
 from pathlib import Path
 
 from starlette.requests import Request
 
-from glmserve.api.payload import BodyTooLargeError, Payload
+from glmserve.api.payload import JSON, BodyTooLargeError, Payload
 from glmserve.core.errors import RefusalError
 from glmserve.core.limits import Limits
+from glmserve.tables.files import looks_like_json
 
 _MOST_IN_MEMORY = 2**17
 _LONGEST_KEY = 255
 
 
-def _admit(size: int, limits: Limits) -> None:
+def _admit(size: int, start: bytes, limits: Limits) -> None:
+    """`start` is as much of the body as has come."""
+    if size <= min(limits.max_body_size, limits.max_file_size):
+        return
+    setting = "max_body_size" if looks_like_json(memoryview(start)) else "max_file_size"
     try:
-        limits.check("max_body_size", size, "The request's body is {} or more")
+        if start or size > limits.max_body_size:
+            limits.check(setting, size, "The request's body is {} or more")
     except RefusalError as error:
         raise BodyTooLargeError(error.code, error.detail) from None
 
@@ -25,7 +33,8 @@ def _admit(size: int, limits: Limits) -> None:
 async def receive(request: Request, scratch: Path, limits: Limits) -> Payload:
     """The caller discards the payload's body."""
     headers, body, chunks = dict(request.headers.items()), b"", request.stream()
-    _admit(int(headers.get("content-length", 0)), limits)
+    stated = int(headers.get("content-length", 0))
+    _admit(stated, b"{}" if headers.get("content-type") == JSON else b"", limits)
     if not 0 < len(headers.get("idempotency-key", "-")) <= _LONGEST_KEY:
         raise RefusalError("invalid_request", f"An `Idempotency-Key` has from 1 to {_LONGEST_KEY} characters.")
     payload = Payload(
@@ -37,7 +46,8 @@ async def receive(request: Request, scratch: Path, limits: Limits) -> Payload:
         headers.get("idempotency-key"),
     )
     async for chunk in chunks:
-        _admit(len(body := body + chunk), limits)
+        body += chunk
+        _admit(max(stated, len(body)), body, limits)
         if len(body) > _MOST_IN_MEMORY:
             break
     else:
@@ -45,10 +55,12 @@ async def receive(request: Request, scratch: Path, limits: Limits) -> Payload:
 
     path = scratch / secrets.token_hex(8)
     try:
+        if stated > shutil.disk_usage(scratch).free:
+            raise OSError(errno.ENOSPC, "")
         with path.open("wb") as file:
             file.write(body)
             async for chunk in chunks:
-                _admit(file.tell() + len(chunk), limits)
+                _admit(file.tell() + len(chunk), body, limits)
                 file.write(chunk)
     except BaseException as error:
         path.unlink(missing_ok=True)

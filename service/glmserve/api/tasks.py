@@ -1,16 +1,22 @@
 """What each route with a body does, from payload to reply bytes. These run in worker processes."""
 
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
 import orjson
+import pyarrow as pa
 
 from glmserve.api.decoding import decode, decode_json, decode_query
 from glmserve.api.idempotency import created, idempotent
 from glmserve.api.payload import JSON, Payload, Reply
+from glmserve.core import spill
 from glmserve.schemas.data import DatasetRequest
 from glmserve.schemas.diagnostics import CompareRequest, DiagnosticsRequest
 from glmserve.schemas.exports import ExportedModel, ExportRequest, ReportRequest
 from glmserve.schemas.fit import FitRequest
 from glmserve.schemas.predict import Predictions, PredictRequest
-from glmserve.tables.writing import FileFormat, to_file, to_json
+from glmserve.tables.writing import FileFormat, json_pieces, to_json, write_columns
 from glmserve.workflows import compare, datasets, diagnose, exporting, fit, predict
 from glmserve.workflows.context import Context
 
@@ -43,11 +49,11 @@ def fit_model(payload: Payload, context: Context) -> Reply:
 def score_rows(payload: Payload, context: Context) -> Reply:
     request, sent = decode(payload, PredictRequest, context.limits)
     model = context.model(request.model_id)
-    return as_accepted(predict.predict(request, context.table(request, sent), model, context), payload.accept)
+    return as_accepted(predict.predict(request, context.table(request, sent), model, context), payload.accept, context)
 
 
 def diagnose_model(payload: Payload, context: Context) -> Reply:
-    return Reply(to_json(diagnose.diagnose(*decode(payload, DiagnosticsRequest, context.limits), context)))
+    return _as_json(diagnose.diagnose(*decode(payload, DiagnosticsRequest, context.limits), context), context)
 
 
 def compare_models(payload: Payload, context: Context) -> Reply:
@@ -73,17 +79,36 @@ def import_model(payload: Payload, context: Context) -> Reply:
     return created(*exporting.import_model(decode_json(payload, ExportedModel, context.limits), context))
 
 
-def as_accepted(predictions: Predictions, accept: str) -> Reply:
+def as_accepted(predictions: Predictions, accept: str, context: Context) -> Reply:
     media_type = _preferred(accept)
     if media_type == JSON:
-        return Reply(to_json(predictions))
-    warnings = predictions["warnings"]
+        return _as_json(predictions, context)
+    warnings, columns = predictions["warnings"], predict.as_columns(predictions)
     about = {"model_id": predictions["model_id"], "targets": [*predictions["predictions"]], "warnings": warnings}
     metadata = {key: orjson.dumps(value) for key, value in about.items()}
-    file = to_file(predict.as_columns(predictions), FILE_TYPES[media_type], metadata)
+    content = _written(partial(write_columns, columns, FILE_TYPES[media_type], metadata), context)
     # Only codes and counts go in the header, so that users' text stays out of it.
     counts = ", ".join(f"{item['code']};count={item.get('count', 1)}" for item in warnings[:50])
-    return Reply(file.to_pybytes(), 200, {WARNINGS_HEADER: counts} if counts else None, media_type)
+    return Reply(content, 200, {WARNINGS_HEADER: counts} if counts else None, media_type)
+
+
+def _as_json(reply: object, context: Context) -> Reply:
+    is_small = spill.memory() is None
+    return Reply(to_json(reply) if is_small else _written(lambda sink: sink.writelines(json_pieces(reply)), context))
+
+
+def _written(write: Callable[[pa.NativeFile], None], context: Context) -> bytes | Path:
+    if spill.memory() is None:
+        write(sink := pa.BufferOutputStream())
+        return bytes(sink.getvalue())
+    path = context.new_draft()
+    try:
+        with pa.OSFile(str(path), "wb") as file:
+            write(file)
+    except BaseException:
+        path.unlink(missing_ok=True)
+        raise
+    return path
 
 
 def _preferred(accept: str) -> str:

@@ -10,6 +10,7 @@ import threading
 import time
 from collections.abc import Callable
 from functools import partial
+from importlib import import_module
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, cast
@@ -55,6 +56,8 @@ def work(connection: Connection, settings: Settings, drafts: Path) -> None:
     server = _Server(connection)
     context = Context(cast(Store, server), settings, drafts, server.wait_for_memory)
     warm_up()
+    if settings.dask is not None:
+        import_module("distributed")
     # Parsing a large JSON body makes millions of objects, and the collector would walk them again and again.
     gc.freeze()
     gc.set_threshold(200_000, 50, 100)
@@ -94,7 +97,7 @@ def _now_and_then(report: Callable[[float], None]) -> Callable[[float], None]:
 
 def _outcome(task: Task, payload: Payload, context: Context) -> Reply | Exception:
     try:
-        return task(payload, context)
+        return context.run(partial(task, payload))
     except CancelledError:
         return CancelledError()
     except Exception as error:

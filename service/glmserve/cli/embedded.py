@@ -1,6 +1,7 @@
 """A transport for the client that runs the server's tasks in this process."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -8,8 +9,9 @@ import httpx
 import numpy as np
 
 from glmserve.api import tasks
-from glmserve.api.payload import Payload, discard
+from glmserve.api.payload import Payload
 from glmserve.client import GlmserveError
+from glmserve.client.sending import Body
 from glmserve.core import progress
 from glmserve.core.errors import as_refusal
 from glmserve.settings import Settings
@@ -40,13 +42,12 @@ class Embedded(httpx.BaseTransport):
         listener: Callable[[float], None] = request.extensions.get("progress") or (lambda share: None)
         try:
             with progress.heard_by(listener), np.errstate(all="ignore"):
-                reply = _TASKS[route](payload, self._context)
+                reply = self._context.run(partial(_TASKS[route], payload))
         except Exception as error:
             if (refusal := as_refusal(error)) is None:
                 raise
             raise GlmserveError({"code": refusal.code, "detail": refusal.detail, **refusal.extras}) from None
-        content = reply.content.read_bytes() if isinstance(reply.content, Path) else reply.content
-        discard(reply.content)
+        content = Body(reply.content) if isinstance(reply.content, Path) else reply.content  # it goes with the scratch
         return httpx.Response(reply.status_code, headers=dict(reply.headers or {}), content=content)
 
     def close(self) -> None:

@@ -50,6 +50,10 @@ def serve(
     data_dir: DataDir = None,
     memory_limit: Annotated[str | None, option("Working memory that requests share.", "4GiB")] = None,
     api_key: Annotated[str | None, option("The key that callers must send.", "none on loopback, else made")] = None,
+    dask: Annotated[str | None, option("The address of a Dask scheduler, for large fits.")] = None,
+    allowed_sources: Annotated[
+        str | None, option("Where datasets may be read from, separated by commas.", "nowhere")
+    ] = None,
 ) -> None:
     """Start the service. Each option is also a variable, such as GLMSERVE_DATA_DIR."""
     settings = settings_from(**locals())

@@ -24,6 +24,7 @@ ErrorCode = Literal[
     "busy",
     "worker_failed",
     "interrupted",
+    "cluster_unavailable",
     "store_full",
     "store_unavailable",
 ]
@@ -49,6 +50,10 @@ class CancelledError(Exception):
     """Nobody wants the result any longer."""
 
 
+class ClusterError(Exception):
+    """It is no refusal, which a workflow might take for one fold or replicate that cannot be fitted."""
+
+
 def disk_full() -> RefusalError:
     return RefusalError("store_full", "The server's disk is full. Nothing was stored. Delete models, datasets or jobs.")
 
@@ -60,8 +65,10 @@ def damaged(kind: str, identifier: str) -> RefusalError:
 
 def as_refusal(error: BaseException) -> RefusalError | None:
     """None for a fault of the service's own."""
+    if isinstance(error, ClusterError):
+        return RefusalError("cluster_unavailable", str(error))
     if isinstance(error, MemoryError):
-        return RefusalError("too_large", "The machine ran out of memory. Use fewer rows or terms.")
+        return RefusalError("too_large", "The machine ran out of memory or scratch space. Use fewer rows or terms.")
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         return disk_full()
     return error if isinstance(error, RefusalError) else None

@@ -8,10 +8,12 @@ from glmserve.core.errors import RefusalError
 class Limits(BaseModel):
     model_config = ConfigDict(frozen=True)
 
-    max_body_size: ByteSize = Field(ByteSize(2**30), gt=0, description="Largest request body.")
+    max_body_size: ByteSize = Field(ByteSize(2**30), gt=0, description="Largest JSON body.")
+    max_file_size: ByteSize = Field(ByteSize(2**36), gt=0, description="Largest body that is a file or a form.")
     max_decompressed_size: ByteSize = Field(
         ByteSize(2**31), gt=0, description="Largest table once gzip, Parquet, Arrow or xlsx compression is undone."
     )
+    max_compression_ratio: int = Field(200, ge=1, description="How far a file may unpack beyond that.")
     max_columns: int = Field(20_000, gt=0, description="Most columns in a table.")
     max_nesting: int = Field(32, gt=0, le=100, description="Deepest nesting of request fields, or of an expression.")
     max_expression_length: int = Field(20_000, gt=0, description="Most characters in a formula or an expression.")
@@ -20,6 +22,11 @@ class Limits(BaseModel):
     memory_limit: ByteSize = Field(
         ByteSize(2**32), gt=0, description="Working memory that all running requests share, beyond their datasets."
     )
+
+    def check_unpacked(self, size: float, packed: int, what: str) -> None:
+        """For a file that can be spilled to disk, and so may unpack to more as long as it is large itself."""
+        if size > self.max_compression_ratio * packed:
+            self.check("max_decompressed_size", size, what)
 
     def check(self, setting: str, amount: float, what: str) -> None:
         """Refuse when `amount` is over the limit named `setting`. `what` has {} where the amount belongs."""

@@ -7,11 +7,10 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from functools import cache
 from pathlib import Path
 from typing import Any, Generic, TypeVar
-
-import numpy as np
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -45,8 +44,7 @@ def cpu_count() -> int:
 
 @cache
 def _pool() -> ThreadPoolExecutor:
-    # Overflow and 0/0 are looked for in the results, so numpy need not report them.
-    return ThreadPoolExecutor(cpu_count(), _THREAD_NAME, initializer=lambda: np.seterr(all="ignore"))
+    return ThreadPoolExecutor(cpu_count(), _THREAD_NAME)
 
 
 def ordered_map(function: Callable[[Item], Result], items: Sequence[Item], n_rows: int) -> Iterator[Result]:
@@ -54,4 +52,5 @@ def ordered_map(function: Callable[[Item], Result], items: Sequence[Item], n_row
     nested = threading.current_thread().name.startswith(_THREAD_NAME)
     if len(items) < 2 or n_rows < MIN_THREADED_ROWS or nested:
         return map(function, items)
-    return _pool().map(function, items)
+    context = copy_context()  # it holds numpy's allocator and its way with overflow
+    return _pool().map(lambda item: context.copy().run(function, item), items)

@@ -48,6 +48,9 @@ class WithData(Upload):
 class DatasetRequest(Upload):
     """A table to keep, so that it can be fitted many times."""
 
+    source: str | None = Field(None, min_length=1, max_length=4096)
+    """In place of `data`: a Parquet file, or a folder or prefix of them, under the server's `allowed_sources`."""
+
 
 class ColumnInfo(TypedDict):
     name: str

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 from typing_extensions import TypeAliasType, TypedDict
 
+from glmserve.schemas.data import Dataset
 from glmserve.schemas.diagnostics import Diagnostics
 from glmserve.schemas.fit import Model
 from glmserve.schemas.predict import Predictions
@@ -21,7 +22,7 @@ class ResultFile(TypedDict):
     media_type: str
 
 
-JobResult = TypeAliasType("JobResult", Model | Predictions | Diagnostics | ResultFile)
+JobResult = TypeAliasType("JobResult", Model | Predictions | Diagnostics | Dataset | ResultFile)
 
 
 class Job(TypedDict):

@@ -86,7 +86,8 @@ class Database:
                     )
                 except IntegrityError:
                     raise RepeatedKeyError from None
-            if receipt.job_id and not update_open(connection, receipt.job_id, status="succeeded", progress=1, **made):
+            ending = {} if model is None else {"status": "succeeded", "progress": 1, **made}
+            if receipt.job_id and not update_open(connection, receipt.job_id, **ending):
                 raise CancelledError
 
     def made_with(self, receipt: Receipt) -> str | None:

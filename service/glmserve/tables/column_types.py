@@ -13,6 +13,7 @@ from glmserve.core.columns import MISSING_INTEGER, Column, ColumnType, Extent
 from glmserve.core.errors import RefusalError, quote
 from glmserve.tables.conventions import Conventions
 from glmserve.tables.dates import days_of
+from glmserve.tables.spooling import coded, converted, in_slices, spooled
 from glmserve.tables.text import as_cells, from_cells, from_codes, tidy
 
 
@@ -118,29 +119,27 @@ def _from_arrow(name: str, cells: pa.ChunkedArray, wanted: ColumnType | None, co
         # A writer that chose a dictionary meant a factor, even if its labels are digits.
         return _from_dictionary(cells, wanted or "text", conventions)
     if types.is_dictionary(kind) and (types.is_primitive(kind.value_type) or types.is_decimal(kind.value_type)):
-        return _from_arrow(name, cells.cast(kind.value_type), wanted, conventions)
+        return _from_arrow(name, _cast(cells, kind.value_type), wanted, conventions)
     if _is_text(kind):
         is_plain = types.is_string(kind) or types.is_large_string(kind)
-        return from_cells(cells if is_plain else cells.cast(pa.large_string()), wanted, conventions)
+        return from_cells(cells if is_plain else _cast(cells, pa.large_string()), wanted, conventions)
     if types.is_boolean(kind):
-        return Column("boolean", cells.cast(pa.float64()).to_numpy())
+        return Column("boolean", _floats(cells))
     if types.is_date(kind) or types.is_timestamp(kind):
-        return Column("datetime", days_of(cells))
+        return Column("datetime", converted(cells, days_of))
     if types.is_duration(kind):
-        return Column("number", cells.to_numpy() / np.timedelta64(1, "D"))
+        return Column("number", converted(cells, lambda part: part.to_numpy() / np.timedelta64(1, "D")))
     if types.is_integer(kind):
         return _from_integers(cells, conventions)
     if types.is_floating(kind) or types.is_null(kind):
         return Column("number", _floats(cells))
     if types.is_decimal(kind) or types.is_time(kind):
-        return from_cells(cells.cast(pa.string()), wanted, Conventions(decimal="."))
+        return from_cells(_cast(cells, pa.string()), wanted, Conventions(decimal="."))
     raise RefusalError("invalid_data", f"{quote(name)} has the type {quote(kind)}. Save it as numbers, dates or text.")
 
 
 def _from_dictionary(cells: pa.ChunkedArray, wanted: ColumnType | None, conventions: Conventions) -> Column:
-    encoded = cells.unify_dictionaries().combine_chunks()
-    labels = encoded.dictionary.cast(pa.large_string()).fill_null("").to_pylist()
-    used = Column("text", encoded.indices.cast(pa.int32()).fill_null(-1).to_numpy(), labels).take(slice(None))
+    used = Column("text", *coded(cells)).take(slice(None))
     return from_codes(used.values, used.levels, wanted, conventions)
 
 
@@ -150,7 +149,12 @@ def _is_text(kind: pa.DataType) -> bool:
 
 
 def _floats(cells: pa.ChunkedArray) -> Array:
-    return np.ascontiguousarray(cells.cast(pa.float64(), safe=False).to_numpy())
+    return converted(cells, lambda part: np.ascontiguousarray(part.cast(pa.float64(), safe=False).to_numpy()))
+
+
+def _cast(cells: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
+    parts = (chunk for _, part in in_slices(cells) for chunk in part.cast(kind).chunks)
+    return spooled((pa.record_batch([chunk], [""]) for chunk in parts), pa.schema([("", kind)]))[0]
 
 
 def _from_integers(cells: pa.ChunkedArray, conventions: Conventions) -> Column:
@@ -158,5 +162,7 @@ def _from_integers(cells: pa.ChunkedArray, conventions: Conventions) -> Column:
     if not max(-column.extent.low, column.extent.high) >= 2**53:
         return column
     if column.extent.high < 2**63:
-        return Column("number", cells.cast(pa.int64()).fill_null(MISSING_INTEGER).to_numpy())
-    return from_cells(cells.cast(pa.string()), "text", conventions)
+        return Column(
+            "number", converted(cells, lambda part: part.cast(pa.int64()).fill_null(MISSING_INTEGER).to_numpy())
+        )
+    return from_cells(_cast(cells, pa.string()), "text", conventions)

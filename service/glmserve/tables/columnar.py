@@ -1,65 +1,114 @@
-"""Parquet and Arrow files, and the Arrow files in which datasets are kept."""
+"""Parquet and Arrow files."""
 
-import dataclasses
-from collections.abc import Iterable, Iterator, Mapping
-from pathlib import Path
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
-import orjson
 import pyarrow as pa
 import pyarrow.parquet
 
-from glmserve.core.columns import Column, Doubt, Extent
-from glmserve.core.errors import RefusalError
+from glmserve.core import progress, spill
+from glmserve.core.errors import RefusalError, as_refusal, listing, quote
 from glmserve.core.limits import Limits
 from glmserve.tables.arrow_size import unpacked_size
 from glmserve.tables.column_types import CodedText
-from glmserve.tables.conventions import Conventions
+from glmserve.tables.spooling import spooled
 from glmserve.tables.table import Table, checked_names, is_row_labels
 
-_UNPACKS = "The file unpacks to {} or more"
-_KEY = b"glmserve"
-FORMAT = 1
+_BATCH_VALUES = 2**20
+_CODED = pa.dictionary(pa.int32(), pa.string())
+
+
+def _admit(size: int, packed: int, limits: Limits) -> bool:
+    """Says whether the rows are spilled. They are held once as read, and once typed."""
+    limits.check_unpacked(size, packed, "The file unpacks to {} or more")
+    return spill.expect(3 * size, "The file")
+
+
+@contextmanager
+def _reading(kind: str, name: str = "") -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+        problem = f"The {kind} file {quote(name) + ' ' if name else ''}is damaged or cut short: {str(error)[:200]}"
+        raise as_refusal(error) or RefusalError("invalid_data", problem) from None
 
 
 def read_parquet(data: memoryview, limits: Limits) -> Table:
+    return read_parquet_files([pa.py_buffer(data)], pa.BufferReader, [""], [{}], limits)
+
+
+def read_parquet_files(
+    places: Sequence[Any],
+    open_file: Callable[[Any], pa.NativeFile],
+    names: list[str],
+    labels: list[dict[str, str]],
+    limits: Limits,
+) -> Table:
+    """One after another. `labels` are further columns, with one text for each file."""
+    size, on_disk, schemas = 0, 0, []
+    for place, name in zip(places, names, strict=True):
+        with _reading("Parquet", name), open_file(place) as source:
+            file = pyarrow.parquet.ParquetFile(source)
+            meta = file.metadata
+            packed = sum(meta.row_group(index).total_byte_size for index in range(meta.num_row_groups))
+            size += max(packed, 8 * meta.num_rows * meta.num_columns)
+            on_disk += source.size()
+            schemas.append(file.schema_arrow)
+    is_spilled, schema = _admit(size, on_disk, limits), _shared_schema(schemas, names, limits)
+    # Reading text as a dictionary is faster, and one long value repeated in every row stays one value.
+    texts = [field.name for field in schema if field.type in (pa.string(), pa.large_string())]
+    added = [key for key in labels[0] if key not in schema.names]
+    schema = pa.schema(
+        [(field.name, _CODED if field.name in texts else field.type) for field in schema]
+        + [(key, _CODED) for key in added]
+    )
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        for place, name, own in progress.steps(list(zip(places, names, labels, strict=True))):
+            with _reading("Parquet", name), open_file(place) as source:
+                file = pyarrow.parquet.ParquetFile(
+                    source, read_dictionary=texts, pre_buffer=False, buffer_size=2**20 * is_spilled
+                )
+                for batch in (
+                    file.iter_batches(max(_BATCH_VALUES // len(schema), 1)) if is_spilled else file.read().to_batches()
+                ):
+                    for key in added:
+                        batch = batch.append_column(key, pa.repeat(own[key], len(batch)).dictionary_encode())
+                    yield batch.select(schema.names).cast(schema)
+
+    with progress.stage(0, 0.1):
+        return _as_table(spooled(batches(), schema), limits, texts + added)
+
+
+def _shared_schema(schemas: list[pa.Schema], names: list[str], limits: Limits) -> pa.Schema:
+    for schema, name in zip(schemas, names, strict=True):
+        if odd := sorted({*checked_names(schema.names, limits)} ^ {*schemas[0].names}):
+            raise RefusalError("invalid_data", f"Only one of {quote(names[0])} and {quote(name)} has {listing(odd)}.")
     try:
-        source = pa.BufferReader(pa.py_buffer(data))
-        file = pyarrow.parquet.ParquetFile(source)
-        meta, schema = file.metadata, file.schema_arrow
-        packed = sum(meta.row_group(index).total_byte_size for index in range(meta.num_row_groups))
-        limits.check("max_decompressed_size", max(packed, 8 * meta.num_rows * meta.num_columns), _UNPACKS)
-        # Reading text as a dictionary is faster, and one long value repeated in every row stays one value.
-        texts = [field.name for field in schema if field.type in (pa.string(), pa.large_string())]
-        table = pyarrow.parquet.ParquetFile(source, metadata=meta, read_dictionary=texts).read()
-    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
-        raise _unreadable("Parquet", error) from None
-    return _as_table(table, limits, texts)
+        return pa.unify_schemas(schemas, promote_options="permissive")
+    except pa.ArrowException as error:
+        raise RefusalError("invalid_data", f"The files give a column different types: {str(error)[:200]}") from None
 
 
 def read_arrow(data: memoryview, limits: Limits) -> Table:
-    limits.check("max_decompressed_size", unpacked_size(data), _UNPACKS)
-    try:
-        buffer = pa.py_buffer(data)
-        batches: Iterable[pa.RecordBatch]
-        if bytes(data[:6]) == b"ARROW1":
-            reader = pa.ipc.open_file(buffer)
-            batches = map(reader.get_batch, range(reader.num_record_batches))
-        else:
-            batches = reader = pa.ipc.open_stream(buffer)
-        kept, size = [], 0
+    _admit(max(packed := unpacked_size(data), len(data)), len(data), limits)
+
+    def checked(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        size = 0
         for batch in batches:
-            size += max(batch.nbytes, 8 * batch.num_rows * batch.num_columns)
-            limits.check("max_decompressed_size", size, _UNPACKS)
+            _admit(size := size + max(batch.nbytes, 8 * batch.num_rows * batch.num_columns), len(data), limits)
             batch.validate(full=True)
-            kept.append(batch)
-        return _as_table(pa.Table.from_batches(kept, reader.schema), limits)
-    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
-        raise _unreadable("Arrow", error) from None
+            yield batch
 
-
-def _unreadable(kind: str, error: Exception) -> RefusalError:
-    return RefusalError("invalid_data", f"The {kind} file is damaged or cut short: {str(error)[:200]}")
+    with _reading("Arrow"):
+        if bytes(data[:6]) == b"ARROW1":
+            reader = pa.ipc.open_file(pa.py_buffer(data))
+            batches = checked(map(reader.get_batch, range(reader.num_record_batches)))
+        else:
+            batches = checked(reader := pa.ipc.open_stream(pa.py_buffer(data)))
+        # What is not compressed is read where it lies.
+        return _as_table((spooled if packed else pa.Table.from_batches)(batches, reader.schema), limits)
 
 
 def _as_table(table: pa.Table, limits: Limits, plain_text: Iterable[str] = ()) -> Table:
@@ -68,56 +117,3 @@ def _as_table(table: pa.Table, limits: Limits, plain_text: Iterable[str] = ()) -
     for name in columns.keys() & plain_text:
         columns[name] = CodedText(columns[name])
     return Table(columns, table.num_rows)
-
-
-def write_dataset(table: Table, sink: pa.NativeFile) -> None:
-    """A typed table as one record batch, so that a mapped file gives each column without a copy."""
-    arrays, about = {}, {}
-    for name, column in table.raw.items():
-        assert isinstance(column, Column)
-        arrays[name] = pa.array(column.values)
-        if column.type == "text":
-            codes = pa.array(column.values, mask=column.missing if column.extent.has_missing else None)
-            arrays[name] = pa.DictionaryArray.from_arrays(codes, pa.array(column.levels, pa.large_string()), safe=False)
-        about[name] = (column.type, column.doubt and tuple(column.doubt), [str(value) for value in column.extent])
-    head = {
-        "format": FORMAT,
-        "n_rows": table.n_rows,
-        "conventions": dataclasses.asdict(table.conventions),
-        "columns": about,
-    }
-    batch = pa.record_batch(arrays, metadata={_KEY: orjson.dumps(head)})
-    with pa.ipc.new_file(sink, batch.schema) as writer:
-        writer.write_batch(batch)
-
-
-class _StoredColumns(Mapping[str, Column]):
-    def __init__(self, batch: pa.RecordBatch, about: dict[str, Any]) -> None:
-        self.batch, self.about = batch, about
-
-    def __getitem__(self, name: str) -> Column:
-        array, (kind, doubt, (low, high, has_missing)) = self.batch.column(name), self.about[name]
-        extent = Extent(float(low), float(high), has_missing == "True")
-        if kind != "text":
-            return Column(kind, array.to_numpy(), known_extent=extent)
-        codes = array.indices.fill_null(-1) if array.null_count else array.indices
-        return Column(kind, codes.to_numpy(), array.dictionary.to_pylist(), doubt and Doubt(*doubt), extent)
-
-    def __contains__(self, name: object) -> bool:
-        return name in self.about
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.about)
-
-    def __len__(self) -> int:
-        return len(self.about)
-
-
-def open_dataset(stored: Path | bytes) -> Table:
-    reader = pa.ipc.open_file(pa.memory_map(str(stored)) if isinstance(stored, Path) else pa.py_buffer(stored))
-    head = orjson.loads(reader.schema.metadata[_KEY])
-    if head["format"] != FORMAT:
-        raise RefusalError("data_unavailable", "This dataset was stored by a later glmserve. Upgrade the server.")
-    return Table(
-        _StoredColumns(reader.get_batch(0), head["columns"]), head["n_rows"], Conventions(**head["conventions"])
-    )

@@ -13,11 +13,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from glmserve.core import spill
+from glmserve.core.arrays import Ints
 from glmserve.core.errors import Notice, RefusalError, notice, quote
 from glmserve.core.limits import Limits
 from glmserve.tables.conventions import Conventions
 from glmserve.tables.numbers import decimal_mark_in
 from glmserve.tables.sheets import HEAD_ROWS, Header, Row, as_table, find_header, gather
+from glmserve.tables.spooling import converted, spooled
 from glmserve.tables.table import Table
 from glmserve.tables.text import is_value
 
@@ -42,6 +45,7 @@ def read_csv(data: memoryview, limits: Limits) -> Table:
     seen = decimal_mark_in([cell for _, row in head[header.position + 1 :] for cell in row])
     conventions = Conventions(seen_decimal=seen, semicolons=separator == ";")
 
+    spill.expect(5 * len(data), "The file")
     body = None
     if len(data) >= _LEAST_FOR_ARROW and not _has_spaced_quotes(data, lines, separator):
         skipped = sum(len(line.encode()) for line in islice(_lines(data), head[header.position][0]))
@@ -64,13 +68,15 @@ def _swallowed_rows(columns: list[pa.ChunkedArray], separator: str) -> list[Noti
         if not len(column) or is_value(column[0].as_py() or ""):
             continue
         if any((np.frombuffer(chunk.buffers()[2] or b"", np.uint8) == ord("\n")).any() for chunk in column.chunks):
-            breaks, separators = (
-                pc.count_substring(column, mark).fill_null(0).to_numpy() for mark in ("\n", separator)
-            )
+            breaks, separators = (_counts(column, mark) for mark in ("\n", separator))
             if len(rows := np.flatnonzero((breaks > 0) & (separators == breaks * (len(columns) - 1)))):
                 message = f"The cell {quote(column[rows[0]])} seems to hold whole rows. Look for a stray quote."
                 return [notice("stray_quote", message, rows=rows)]
     return []
+
+
+def _counts(column: pa.ChunkedArray, mark: str) -> Ints:
+    return converted(column, lambda part: pc.count_substring(part, mark).fill_null(0).to_numpy())
 
 
 def _lines(data: memoryview) -> Iterator[str]:
@@ -146,15 +152,19 @@ def _read_regular(
     """The columns, if every row has the same number of cells."""
     width = max(len(header.names), *(len(row) for _, row in head[header.position + 1 :][:2] or head[-1:]))
     names = [str(index) for index in range(width)]
+    options = (
+        pyarrow.csv.ReadOptions(column_names=names, block_size=2**22),
+        pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=True),
+        pyarrow.csv.ConvertOptions(
+            column_types=dict.fromkeys(names, pa.string()), null_values=[""], strings_can_be_null=True
+        ),
+    )
     try:
-        table = pyarrow.csv.read_csv(
-            pa.py_buffer(body),
-            pyarrow.csv.ReadOptions(column_names=names, block_size=2**22),
-            pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=True),
-            pyarrow.csv.ConvertOptions(
-                column_types=dict.fromkeys(names, pa.string()), null_values=[""], strings_can_be_null=True
-            ),
-        )
+        if spill.memory() is None:
+            table = pyarrow.csv.read_csv(pa.py_buffer(body), *options)
+        else:
+            with pyarrow.csv.open_csv(pa.py_buffer(body), *options) as reader:
+                table = spooled(reader, reader.schema)
     except pa.ArrowInvalid:
         return None
     columns: list[pa.ChunkedArray] = table.columns

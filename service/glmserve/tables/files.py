@@ -2,10 +2,13 @@
 
 import codecs
 import gzip
-import io
 import re
 import zlib
+from collections.abc import Iterator
 
+import pyarrow as pa
+
+from glmserve.core import spill
 from glmserve.core.errors import RefusalError, quote
 from glmserve.core.limits import Limits
 from glmserve.tables.columnar import read_arrow, read_parquet
@@ -21,7 +24,7 @@ _BINARY_READERS = {
     re.compile(rb"ARROW1\0\0|\xff{4}"): read_arrow,
     re.compile(rb"PK\x03\x04"): read_workbook,
 }
-_BEST_DEFLATE_RATIO = 1032
+_BEST_DEFLATE_RATIO, _PIECE = 1032, 2**22
 
 
 def looks_like_json(data: memoryview) -> bool:
@@ -46,23 +49,27 @@ def unzipped(data: memoryview, limits: Limits) -> memoryview:
     what = "The gzip data unpacks to {} or more"
     # The last four bytes state the size, modulo 4 GiB. In a file that is cut short they are noise.
     if (stated := int.from_bytes(data[-4:], "little")) <= _BEST_DEFLATE_RATIO * len(data):
-        limits.check("max_decompressed_size", stated, "Unless it is cut short, the gzip data unpacks to {}")
-    plain = bytearray()
-    try:
-        with gzip.open(io.BytesIO(data)) as stream:
-            while piece := stream.read(2**22):
-                limits.check("max_decompressed_size", len(plain) + len(piece), what)
-                plain += piece
-    except (OSError, EOFError, zlib.error) as error:
-        raise RefusalError("invalid_data", f"The gzip data is damaged or cut short: {error}.") from None
-    return memoryview(plain)
+        limits.check_unpacked(stated, len(data), "Unless it is cut short, the gzip data unpacks to {}")
+
+    def pieces() -> Iterator[bytes]:
+        try:
+            with gzip.open(pa.BufferReader(pa.py_buffer(data))) as stream:
+                while piece := stream.read(_PIECE):
+                    limits.check_unpacked(stream.tell(), len(data), what)
+                    yield piece
+        except (OSError, EOFError, zlib.error) as error:
+            raise RefusalError("invalid_data", f"The gzip data is damaged or cut short: {error}.") from None
+
+    return spill.joined(pieces(), "The gzip data")
 
 
 def as_utf8(data: memoryview, encoding: str | None) -> memoryview:
     try:
         if encoding is None or codecs.lookup(encoding).name == "utf-8":
             return data
-        return memoryview(str(data, encoding).encode())
+        str(b"\0" * 4, encoding, "ignore")  # this refuses a codec that is not for text
+        pieces = (bytes(data[start : start + _PIECE]) for start in range(0, len(data), _PIECE))
+        return spill.joined((text.encode() for text in codecs.iterdecode(pieces, encoding)), "The file")
     except (LookupError, ValueError) as error:
         raise RefusalError(
             "invalid_data", f"The text cannot be read with the `encoding` {quote(encoding)}: {error}."

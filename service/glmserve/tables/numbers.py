@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from glmserve.core.arrays import Array, Bools
 from glmserve.core.columns import MISSING_INTEGER
 from glmserve.tables.conventions import Conventions, Mark
+from glmserve.tables.spooling import gathered, in_slices
 
 _MARKERS = ("NA", "N/A", "#N/A", "#NA", "N.A.", "NaN", "NULL", "None", "NaT", "<NA>", r"\N")
 MISSING_MARKERS = pa.array(
@@ -67,6 +68,27 @@ def matches(texts: pa.Array, pattern: str) -> Bools:
 
 def plain_numbers(cells: pa.ChunkedArray, conventions: Conventions) -> Array | None:
     """The quick way, for a column in which every cell is a bare number or missing. None for any other."""
+    values = gathered(cells, lambda part: _plain(part, conventions))
+    if values is None or not np.array_equal(values[:256], np.floor(values[:256]), equal_nan=True):
+        return values
+    if any(
+        _has_codes(part.filter(pc.or_(pc.starts_with(part, "0"), pc.less(part, "!"))), longer_than=1)
+        for _, part in in_slices(cells)
+    ):
+        return None
+    if not 2**53 <= max(np.fmax.reduce(values, initial=0), -np.fmin.reduce(values, initial=0)) < np.inf:
+        return values
+    if (exact := gathered(cells, _long_integers)) is not None:
+        return exact
+    return None if any(_has_codes(part, longer_than=18) for _, part in in_slices(cells)) else values
+
+
+def _has_codes(cells: pa.ChunkedArray, longer_than: int) -> bool:
+    cells = pc.ascii_trim_whitespace(cells.filter(pc.greater(pc.binary_length(cells), longer_than)))
+    return bool(pc.any(pc.match_substring_regex(cells, CODE)).as_py())
+
+
+def _plain(cells: pa.ChunkedArray, conventions: Conventions) -> Array | None:
     if not conventions.dot_is_decimal:
         if pc.any(pc.match_substring(cells, ".")).as_py():
             return None
@@ -76,16 +98,7 @@ def plain_numbers(cells: pa.ChunkedArray, conventions: Conventions) -> Array | N
     if _cast(_tidied(cells.slice(0, 64))) is None:
         return None
     values = _cast(cells) if _cast(cells.slice(0, 4096)) is not None else None
-    if values is None and (values := _cast(cells := _tidied(cells))) is None:
-        return None
-    head = values[:256]
-    if np.array_equal(head, np.floor(head), equal_nan=True):
-        padded = cells.filter(pc.and_(pc.starts_with(cells, "0"), pc.greater(pc.binary_length(cells), 1)))
-        if pc.any(pc.match_substring_regex(padded, CODE)).as_py():
-            return None
-        if 2**53 <= np.fmax.reduce(np.abs(values), initial=0) < np.inf:
-            return _long_integers(cells, values)
-    return values
+    return _cast(_tidied(cells)) if values is None else values
 
 
 def _tidied(cells: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -101,11 +114,11 @@ def _cast(cells: pa.ChunkedArray) -> Array | None:
     return values
 
 
-def _long_integers(cells: pa.ChunkedArray, rounded: Array) -> Array | None:
+def _long_integers(cells: pa.ChunkedArray) -> Array | None:
     try:
-        exact: Array = cells.cast(pa.int64()).fill_null(MISSING_INTEGER).to_numpy()
+        exact: Array = _tidied(cells).cast(pa.int64()).fill_null(MISSING_INTEGER).to_numpy()
     except pa.ArrowInvalid:
-        return None if pc.any(pc.match_substring_regex(cells, CODE)).as_py() else rounded
+        return None
     return exact
 
 

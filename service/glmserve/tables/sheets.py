@@ -10,18 +10,19 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from glmserve.core.arrays import Ints
+from glmserve.core.arrays import Bools, Ints
 from glmserve.core.errors import Notice, RefusalError, counted, notice, quote
 from glmserve.core.limits import Limits
 from glmserve.tables.column_types import PointedText
 from glmserve.tables.conventions import Conventions
+from glmserve.tables.spooling import converted, in_slices, kept_rows, spooled
 from glmserve.tables.table import Table, checked_names, is_row_labels
 from glmserve.tables.text import is_filled, is_value, tidy
 from glmserve.tables.totals import without_totals
 
 Row = Sequence[str]
 
-HEAD_ROWS = 100
+HEAD_ROWS, _BATCH_CELLS = 100, 200_000
 # What statistics offices, database shells, Markdown and DOS put under a table.
 _FOOTER = re.compile(r"\s*(?:(?:sources?|notes?|quelle) ?:|\([0-9]+ rows?\b|```|\x1a)", re.IGNORECASE)
 
@@ -77,7 +78,6 @@ def _header_among(wide: list[int], head: Sequence[Row], filled: list[list[int]])
 
 def gather(rows: Iterable[tuple[int, Row]], width: int) -> tuple[list[pa.ChunkedArray], list[Notice]]:
     """Numbered rows as columns. Empty cells past the last column are ignored, and so are notes below the table."""
-    chunks: list[list[pa.Array]] = [[] for _ in range(width)]
     notes: list[tuple[int, Row]] = []
 
     def fitted(line: int, row: Row) -> Row:
@@ -98,15 +98,19 @@ def gather(rows: Iterable[tuple[int, Row]], width: int) -> tuple[list[pa.Chunked
                 yield from (fitted(*note) for note in notes)  # they were rows after all
                 yield fitted(line, row)
                 notes.clear()
-                first_cells.add(row[0] or " ")
+                if len(first_cells) < _BATCH_CELLS:
+                    first_cells.add(row[0] or " ")
                 after_blank = False
 
-    remaining = regular()
-    while batch := list(islice(remaining, 20_000)):
-        for chunk, cells in zip(chunks, zip(*batch, strict=True), strict=True):
-            chunk.append(pa.array([cell or None for cell in cells], pa.string()))
+    def batches(remaining: Iterator[Row]) -> Iterator[pa.RecordBatch]:
+        while batch := list(islice(remaining, max(_BATCH_CELLS // width, 1))):
+            columns = [pa.array([cell or None for cell in cells], pa.string()) for cells in zip(*batch, strict=True)]
+            yield pa.record_batch(columns, schema)
+
+    schema = pa.schema([(str(index), pa.string()) for index in range(width)])
+    table = spooled(batches(regular()), schema)
     message = f"{counted(len(notes), 'line')} below the table left out, from {quote(notes[0][1][0])}." if notes else ""
-    return [pa.chunked_array(chunk, pa.string()) for chunk in chunks], [notice("notes_ignored", message)] * bool(notes)
+    return table.columns, [notice("notes_ignored", message)] * bool(notes)
 
 
 def _is_note(row: Row, width: int, *, set_apart: bool) -> bool:
@@ -142,19 +146,28 @@ def as_table(
 ) -> Table:
     """The columns at the positions `pointed` hold fractions that the reader wrote out."""
     cells = pa.table(columns, [str(index) for index in range(len(columns))])
-    limits.check("max_decompressed_size", 8 * cells.num_rows * cells.num_columns, "As numbers, the cells take {}")
     # In a table of one column an empty cell is a gap, and the blank lines are already gone.
-    if len(columns) > 1 and len(filler := np.append(_blank_rows(columns), _repeated_headers(names, columns))):
-        cells = cells.take(np.delete(np.arange(cells.num_rows), filler))
+    if len(columns) > 1 and (filler := converted(cells, lambda part: _is_filler(names, part.columns))).any():
+        cells = kept_rows(cells, np.flatnonzero(~filler))
     cells, about_totals = without_totals(cells, conventions)
-    start = next((index for index, name in enumerate(names) if name or is_filled(cells[index]).any()), 0)
+    start = next((index for index, name in enumerate(names) if name or _is_used(cells[index])), 0)
     kept = [
         (name or f"column {index + 1}", PointedText(cells[index]) if index in pointed else cells[index])
         for index, name in enumerate(names)
-        if index >= start and not is_row_labels(name, index - start) and (name or is_filled(cells[index]).any())
+        if index >= start and not is_row_labels(name, index - start) and (name or _is_used(cells[index]))
     ]
     checked_names((name for name, _ in kept), limits)
     return Table(dict(kept), cells.num_rows, conventions, notices + about_totals)
+
+
+def _is_used(column: pa.ChunkedArray) -> bool:
+    return any(is_filled(part).any() for _, part in in_slices(column))
+
+
+def _is_filler(names: list[str], columns: list[pa.ChunkedArray]) -> Bools:
+    filler = np.zeros(len(columns[0]), bool)
+    filler[_blank_rows(columns)] = filler[_repeated_headers(names, columns)] = True
+    return filler
 
 
 def _blank_rows(columns: list[pa.ChunkedArray]) -> Ints:

@@ -5,7 +5,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
+from glmserve.core import spill
+from glmserve.core.arrays import Ints
 from glmserve.core.columns import Column
 from glmserve.core.errors import Notice, RefusalError, quote
 from glmserve.core.frame import Frame, columns_behind, unknown_column
@@ -14,6 +17,10 @@ from glmserve.core.parallel import ordered_map
 from glmserve.schemas.data import Reading
 from glmserve.tables.column_types import Raw, typed
 from glmserve.tables.conventions import Conventions
+from glmserve.tables.spooling import TooManyTextsError, kept_rows
+
+# Roughly how many vectors of rows a request makes before it reserves its memory.
+_VECTORS = 8
 
 
 @dataclass(frozen=True)
@@ -23,8 +30,8 @@ class Table:
     conventions: Conventions = field(default_factory=Conventions)
     notices: list[Notice] = field(default_factory=list)
 
-    def typed(self, names: Iterable[str], reading: Reading) -> "Table":
-        """Just these columns, typed, with all their rows."""
+    def typed(self, names: Iterable[str], reading: Reading, *, or_as_text: bool = False) -> "Table":
+        """Just these columns, typed, with all their rows. `or_as_text` leaves one of too many texts as Arrow's."""
         chosen = list(dict.fromkeys(names))
         for name in (*chosen, *reading.types):
             if name not in self.raw:
@@ -38,13 +45,35 @@ class Table:
 
         types = reading.types
 
-        def one(name: str) -> Column:
-            column = typed(name, self.raw[name], types.get(name), conventions)
+        spill.expect(8 * self.n_rows * (2 * len(chosen) + _VECTORS), f"A table of {self.n_rows:,} rows")
+
+        def one(name: str) -> Raw:
+            raw = self.raw[name]
+            try:
+                column = typed(name, raw, types.get(name), conventions)
+            except TooManyTextsError as error:
+                if or_as_text:
+                    return getattr(raw, "cells", raw)
+                problem = f"{quote(name)} has {error.detail}, too many to use within the `memory_limit`."
+                raise RefusalError(
+                    "too_large", f"{problem} If they are numbers or dates, save them in a plain form."
+                ) from None
             column.extent  # noqa: B018 - found here, while other threads work on other columns
             return column
 
         columns = dict(zip(chosen, ordered_map(one, chosen, self.n_rows), strict=True))
         return Table(columns, self.n_rows, conventions, self.notices)
+
+    def at_rows(self, rows: Ints | None) -> dict[str, Any]:
+        """The columns of a typed table in some rows, or in all."""
+        return {
+            name: column
+            if rows is None
+            else column.take(rows)
+            if isinstance(column, Column)
+            else kept_rows(pa.table([column], [""]), rows)[0]
+            for name, column in self.raw.items()
+        }
 
     def frame(self, reading: Reading, limits: Limits) -> Frame:
         """The rows of a typed table that `where` keeps."""

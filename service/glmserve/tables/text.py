@@ -15,6 +15,7 @@ from glmserve.core.errors import quote
 from glmserve.tables.conventions import Conventions
 from glmserve.tables.dates import iso_dates, read_dates
 from glmserve.tables.numbers import CODE, MISSING_MARKERS, Numbers, matches, plain_numbers, read_numbers
+from glmserve.tables.spooling import coded, gathered
 
 _MARKERS = frozenset(MISSING_MARKERS.to_pylist())
 _MAY_BE_TYPED = re.compile(r"[^A-Za-z]*[0-9]|[A-Za-z]{3,9}[.,]?[- ].*[0-9]|[-+]?inf", re.IGNORECASE)
@@ -53,10 +54,9 @@ def from_cells(cells: pa.ChunkedArray, wanted: ColumnType | None, conventions: C
     if all(text.strip() in _MARKERS or _MAY_BE_TYPED.match(text) for text in first):
         if wanted in (None, "number") and (numbers := plain_numbers(cells, conventions)) is not None:
             return Column("number", numbers)
-        if wanted in (None, "datetime") and (days := iso_dates(cells)) is not None:
+        if wanted in (None, "datetime") and (days := gathered(cells, iso_dates)) is not None:
             return Column("datetime", days)
-    encoded = cells.dictionary_encode().combine_chunks()
-    return from_codes(encoded.indices.fill_null(-1).to_numpy(), encoded.dictionary.to_pylist(), wanted, conventions)
+    return from_codes(*coded(cells), wanted, conventions)
 
 
 def from_codes(codes: Ints, distinct: Sequence[str], wanted: ColumnType | None, conventions: Conventions) -> Column:

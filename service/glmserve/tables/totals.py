@@ -9,6 +9,7 @@ import pyarrow as pa
 from glmserve.core.arrays import Floats
 from glmserve.core.errors import Notice, counted, notice, quote
 from glmserve.tables.conventions import Conventions
+from glmserve.tables.spooling import TooManyTextsError
 from glmserve.tables.text import from_cells, is_value
 
 _SUM = re.compile(
@@ -83,7 +84,10 @@ def _judged_with_label(
     row: list[str], label: int, figures: list[int], above: pa.Table, conventions: Conventions
 ) -> _Verdict:
     says_sum = _SUM.fullmatch(row[label]) is not None
-    column = from_cells(above[label], None, conventions)
+    try:
+        column = from_cells(above[label], None, conventions)
+    except TooManyTextsError:
+        column = from_cells(above[label].slice(0, _NEAR), None, conventions)
     if column.type != "text" and not column.missing.all():
         return _Verdict.TOTAL  # a word under a column of numbers or dates
     is_level = row[label].lower() in map(str.lower, column.levels)

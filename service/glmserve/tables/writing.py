@@ -1,6 +1,6 @@
 """Replies as JSON, and columns of results as CSV, Arrow or Parquet."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
 import numpy as np
@@ -11,15 +11,33 @@ import pyarrow.csv
 import pyarrow.parquet
 from pydantic import BaseModel
 
+from glmserve.core import spill
 from glmserve.core.arrays import Array
 from glmserve.core.columns import SECONDS_PER_DAY, Column
+from glmserve.tables.spooling import in_slices
 
 FileFormat = Literal["csv", "arrow_file", "arrow_stream", "parquet"]
 
 
-def to_json(reply: Mapping[str, Any]) -> bytes:
+def to_json(reply: object) -> bytes:
     """Strict JSON: orjson writes NaN and infinity as null."""
     return orjson.dumps(reply, default=_plain, option=orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_PASSTHROUGH_DATACLASS)
+
+
+def json_pieces(value: object) -> Iterator[bytes]:
+    """The same text, with columns written a slice at a time."""
+    if isinstance(value, dict) and value:
+        for position, (key, item) in enumerate(value.items()):
+            yield (b"," if position else b"{") + to_json(key) + b":"
+            yield from json_pieces(item)
+        yield b"}"
+    elif isinstance(value, np.ndarray | Column | pa.ChunkedArray):
+        for rows in spill.slices(len(value)):
+            part = value.take(rows) if isinstance(value, Column) else value[rows]
+            yield (b"," if rows.start else b"[") + to_json(part)[1:-1]
+        yield b"]"
+    else:
+        yield to_json(value)
 
 
 def _plain(value: object) -> object:
@@ -27,6 +45,8 @@ def _plain(value: object) -> object:
         return value.model_dump(mode="json", exclude_none=True)
     if isinstance(value, np.ndarray):
         return value.tolist()
+    if isinstance(value, pa.ChunkedArray):
+        return value.to_pylist()
     assert isinstance(value, Column)
     if value.type == "number":
         return _to_arrow(value).to_pylist()
@@ -35,17 +55,23 @@ def _plain(value: object) -> object:
     return np.array([*choices, None], object)[codes].tolist()
 
 
-def _to_arrow(column: Column | Array) -> pa.Array:
+def _to_arrow(column: Column | Array | pa.ChunkedArray) -> pa.Array:
+    """Text stays coded."""
+    if isinstance(column, pa.ChunkedArray):
+        return column
     if not isinstance(column, Column):
         gaps = ~np.isfinite(column)
         return pa.array(column, mask=gaps if gaps.any() else None)
     if column.type == "text":
-        return pa.array(column.levels, pa.string()).take(pa.array(column.values, mask=column.missing))
+        return pa.DictionaryArray.from_arrays(
+            pa.array(column.values, mask=column.missing), pa.array(column.levels, pa.string())
+        )
     gaps = ~np.isfinite(column.numbers)
     values = np.where(gaps, 0, column.values)
+    if column.type == "datetime" and (values % 1 == 0).all():
+        return pa.array(values.astype(np.int32), mask=gaps).view(pa.date32())
     if column.type == "datetime":
-        moments = pa.array(np.rint(values * SECONDS_PER_DAY * 1000).astype(np.int64), pa.timestamp("ms"), mask=gaps)
-        return moments.cast(pa.date32()) if (values % 1 == 0).all() else moments
+        return pa.array(np.rint(values * SECONDS_PER_DAY * 1000).astype(np.int64), pa.timestamp("ms"), mask=gaps)
     whole = (values % 1 == 0).all() and (np.abs(values) < 2**63).all()
     return pa.array(values.astype(bool if column.type == "boolean" else np.int64 if whole else np.float64), mask=gaps)
 
@@ -55,23 +81,31 @@ def _inert(texts: pa.Array) -> pa.Array:
     return pc.replace_substring_regex(texts, r"^([=+\-@\t\r\n])", r"'\1")
 
 
-def to_csv(table: pa.Table) -> pa.Buffer:
-    columns = [_inert(column) if column.type == pa.string() else column for column in table.columns]
-    names, sink = _inert(pa.array(table.column_names, pa.string())).to_pylist(), pa.BufferOutputStream()
-    pyarrow.csv.write_csv(pa.table(columns, names), sink)
-    return sink.getvalue()
+def write_columns(columns: Mapping[str, Any], file_format: FileFormat, metadata: dict[str, bytes], sink: Any) -> None:
+    table = pa.table({name: _to_arrow(column) for name, column in columns.items()}, metadata=metadata)
+    if file_format == "csv" and table.num_columns == 1 and table[0].null_count:
+        table = table.add_column(0, "row", pa.array(np.arange(len(table))))  # or readers would skip the empty lines
+    write_table(table, file_format, sink)
 
 
-def to_file(columns: Mapping[str, Column | Array], file_format: FileFormat, metadata: dict[str, bytes]) -> pa.Buffer:
-    arrays, names, sink = [_to_arrow(column) for column in columns.values()], list(columns), pa.BufferOutputStream()
-    if file_format == "csv":
-        if len(arrays) == 1 and arrays[0].null_count:  # readers skip an empty line, which would shift the rows
-            arrays, names = [pa.array(np.arange(len(arrays[0]))), *arrays], ["row", *names]
-        return to_csv(pa.table(arrays, names))
-    table = pa.table(arrays, names, metadata=metadata)
+def write_table(table: pa.Table, file_format: FileFormat, sink: Any) -> None:
+    kinds = [
+        pa.string() if pa.types.is_dictionary(kind) or kind == pa.large_string() else kind
+        for kind in table.schema.types
+    ]
+    names = (
+        _inert(pa.array(table.column_names, pa.string())).to_pylist() if file_format == "csv" else table.column_names
+    )
+    schema = pa.schema(zip(names, kinds, strict=True), table.schema.metadata)
     if file_format == "parquet":
-        pyarrow.parquet.write_table(table, sink, use_dictionary=False)
+        writer = pyarrow.parquet.ParquetWriter(sink, schema, use_dictionary=False)
     else:
-        with (pa.ipc.new_file if file_format == "arrow_file" else pa.ipc.new_stream)(sink, table.schema) as writer:
-            writer.write_table(table)
-    return sink.getvalue()
+        writer = {"csv": pyarrow.csv.CSVWriter, "arrow_file": pa.ipc.new_file, "arrow_stream": pa.ipc.new_stream}[
+            file_format
+        ](sink, schema)
+    with writer:
+        for _, part in in_slices(table):
+            columns = [column.cast(kind) for column, kind in zip(part.columns, kinds, strict=True)]
+            if file_format == "csv":
+                columns = [_inert(column) if column.type == pa.string() else column for column in columns]
+            writer.write_table(pa.table(columns, schema=schema))

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from glmserve.core import progress
 from glmserve.core.bases.registry import AnySpec, InteractionSpec
-from glmserve.core.design.design import Design
+from glmserve.core.design.design import Design, Need
 from glmserve.core.design.terms import Terms, plan_terms
 from glmserve.core.diagnostics.bootstrap import Bootstrap, Decomposition, Resampling, Rows
 from glmserve.core.diagnostics.noise import noise
@@ -50,7 +50,7 @@ def bias_variance(
         n_rows, held_out[0].n_rows if held_out else 0
     )
 
-    extra = 8 * n_values + min(_BATCH_BYTES, 32 * n_rows * options.replicates)
+    extra = Need(for_rows=8 * n_values + min(_BATCH_BYTES, 32 * n_rows * options.replicates))
     context.reserve(extra + memory_to_refit(subject.terms, subject.method, n_rows), f"The bootstrap of {n_rows:,} rows")
     frame, target = own_rows(training.frame, target, repeated=True)
     judged_frame, judged = (frame, target) if held_out is None else own_rows(*held_out)

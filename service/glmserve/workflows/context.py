@@ -1,16 +1,28 @@
 """What a workflow needs from its surroundings."""
 
+import secrets
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from contextlib import closing
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
 
+import pyarrow as pa
+
+from glmserve.core import spill
+from glmserve.core.design.design import Need, remote
 from glmserve.core.errors import RefusalError, damaged
 from glmserve.schemas.data import WithData
 from glmserve.schemas.stored import StoredModel
 from glmserve.settings import Settings
 from glmserve.store.interface import NewDataset, NewModel, Receipt, Store
-from glmserve.tables.columnar import open_dataset
+from glmserve.tables.stored_rows import open_dataset
 from glmserve.tables.table import Table
+
+if TYPE_CHECKING:
+    from glmserve.cluster.remote import Cluster
+
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -22,22 +34,47 @@ class Context:
     drafts: Path  # how the names of this process's scratch files begin
     wait_for_memory: Callable[[int], None] = lambda size: None
     receipt: Receipt = field(default_factory=Receipt)
+    cluster: "Cluster | None" = None
+
+    def run(self, work: Callable[["Context"], Result]) -> Result:
+        """One request, which may spill to disk and use the cluster."""
+        if self.limits.dask is None:
+            return spill.within(self.drafts.parent, self.limits, lambda: work(self))
+        from glmserve.cluster.remote import Cluster
+
+        with closing(Cluster(self.limits, self.new_draft)) as cluster:
+
+            def with_cluster() -> Result:
+                remote.set(cluster)
+                return work(replace(self, cluster=cluster))
+
+            return spill.within(self.drafts.parent, self.limits, with_cluster)
+
+    def new_draft(self) -> Path:
+        return self.drafts.with_name(f"{self.drafts.name}-{secrets.token_hex(8)}.draft")
 
     def keep(self, dataset: NewDataset | None, model: NewModel | None) -> None:
         self.store.add(dataset, model, self.receipt)
 
-    def reserve(self, size: int, what: str) -> None:
-        self.limits.check("memory_limit", size, f"{what} needs about {{}} of memory")
-        self.wait_for_memory(size)
+    def reserve(self, need: Need, what: str) -> None:
+        limit = self.limits.memory_limit
+        self.limits.check("memory_limit", need.fixed, f"{what} needs about {{}} of memory")
+        is_spilled = spill.expect(need.fixed + need.for_rows, what)
+        self.wait_for_memory(min(need.fixed + (limit // 2 if is_spilled else need.for_rows), limit))
 
     def model(self, model_id: str) -> StoredModel:
         return StoredModel.from_bytes(self.store.model(model_id), model_id)
 
     def dataset(self, dataset_id: str) -> Table:
+        stored = self.store.dataset_rows(dataset_id)
         try:
-            return open_dataset(self.store.dataset_rows(dataset_id))
+            buffer = pa.memory_map(str(stored)).read_buffer() if isinstance(stored, Path) else pa.py_buffer(stored)
+            table = open_dataset(buffer)
         except (OSError, ValueError, LookupError, TypeError):
             raise damaged("dataset", dataset_id) from None
+        if self.cluster is not None and isinstance(stored, Path):
+            self.cluster.shipper.knows(stored, buffer)
+        return table
 
     def table(self, request: WithData, sent: Table | None) -> Table:
         if (sent is None) == (request.dataset_id is None):

@@ -3,17 +3,21 @@
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from contextvars import copy_context
 from dataclasses import replace
 from pathlib import Path
 
 import pyarrow as pa
 
+from glmserve.core import progress
 from glmserve.core.columns import Column
+from glmserve.core.design.design import Need
 from glmserve.core.errors import RefusalError, notice, quote
 from glmserve.schemas.data import ColumnInfo, Dataset, DatasetRequest
 from glmserve.store.folder import make_durable
 from glmserve.store.interface import NewDataset, new_id, now
-from glmserve.tables.columnar import write_dataset
+from glmserve.tables.sources import read_source
+from glmserve.tables.stored_rows import write_dataset
 from glmserve.tables.table import Table
 from glmserve.workflows.context import Context
 
@@ -22,10 +26,19 @@ _MOST_CELLS_INLINE = 50_000
 
 
 def upload(request: DatasetRequest, sent: Table | None, context: Context) -> Dataset:
-    if sent is None:
-        raise RefusalError("invalid_request", "Send `data`: in a JSON body, as a multipart file, or as the raw body.")
-    frame = sent.typed(sent.raw, request).frame(request, context.limits)
-    if not (frame.n_rows and frame.columns):
+    if request.source is not None and sent is None:
+        sent = read_source(request.source, context.limits.sources, context.limits)
+    elif sent is None or request.source is not None:
+        raise RefusalError(
+            "invalid_request", "Send either `data` (in a JSON body, as a file, or as the raw body) or a `source`."
+        )
+    context.reserve(Need(for_rows=16 * sent.n_rows * len(sent.raw)), "The data")
+    progress.reached(0.3)
+    sent.typed(sent.columns_for([], request, context.limits), request)  # what `where` reads cannot be left as text
+    whole = sent.typed(sent.raw, request, or_as_text=True)
+    progress.reached(0.7)
+    frame = whole.frame(request, context.limits)
+    if not (frame.n_rows and whole.raw):
         raise RefusalError("invalid_data", "The data has no rows.")
     notices = [
         notice(
@@ -36,7 +49,11 @@ def upload(request: DatasetRequest, sent: Table | None, context: Context) -> Dat
         for name, c in frame.columns.items()
         if c.doubt is not None
     ]
-    table = replace(sent.typed([], request), raw=frame.columns, n_rows=frame.n_rows, notices=sent.notices + notices)
+    texts = replace(whole, raw={name: raw for name, raw in whole.raw.items() if name not in frame.columns})
+    columns = texts.at_rows(frame.origin) | frame.columns
+    table = replace(
+        whole, raw={name: columns[name] for name in whole.raw}, n_rows=frame.n_rows, notices=sent.notices + notices
+    )
     with saving(table, context, listed=True) as saved:
         context.keep(saved.result(), None)
     return saved.result().about
@@ -45,7 +62,7 @@ def upload(request: DatasetRequest, sent: Table | None, context: Context) -> Dat
 @contextmanager
 def saving(table: Table, context: Context, *, listed: bool) -> Iterator[Future[NewDataset]]:
     """Write a typed table while the body runs. The store removes the file unless a record comes to name it."""
-    columns = [ColumnInfo(name=name, type=c.type) for name, c in table.raw.items() if isinstance(c, Column)]
+    columns = [ColumnInfo(name=name, type=c.type if isinstance(c, Column) else "text") for name, c in table.raw.items()]
     about = Dataset(
         dataset_id=new_id("data"), created_at=now(), n_rows=table.n_rows, columns=columns, warnings=table.notices
     )
@@ -57,7 +74,7 @@ def saving(table: Table, context: Context, *, listed: bool) -> Iterator[Future[N
         return
     path = context.store.dataset_path(about["dataset_id"])
     with ThreadPoolExecutor(1) as writer:
-        yield writer.submit(lambda: NewDataset(about, _written(table, path), listed))
+        yield writer.submit(copy_context().run, lambda: NewDataset(about, _written(table, path), listed))
 
 
 def _written(table: Table, path: Path) -> Path:

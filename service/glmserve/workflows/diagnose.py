@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from glmserve.core import progress
 from glmserve.core.arrays import mean
-from glmserve.core.design.design import Design
+from glmserve.core.design.design import Design, Need
 from glmserve.core.diagnostics.check import Finding
 from glmserve.core.diagnostics.checks import run_checks, summary
 from glmserve.core.diagnostics.identification import Inflation
@@ -54,9 +54,8 @@ def diagnose(
     also = [order_by, *([folds.group_by, folds.order_by, request.by] if folds else [])]
     training = training_rows(model, context, [variable for variable in also if variable])
     per_row = 8 * (16 + 45 * len(model.fits) * ("rows" in request.include))
-    size = (
-        memory_to_refit(model.terms, model.method(training.targets[0].name), training.frame.n_rows)
-        + per_row * training.frame.n_rows
+    size = memory_to_refit(model.terms, model.method(training.targets[0].name), training.frame.n_rows) + Need(
+        for_rows=per_row * training.frame.n_rows
     )
     context.reserve(size, f"Checking a model of {training.frame.n_rows:,} rows")
     held_out = None

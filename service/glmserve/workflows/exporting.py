@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from glmserve.core.arrays import Floats
 from glmserve.core.bases.factors import Factor, level_label
+from glmserve.core.design.design import Need
 from glmserve.core.design.term import Term
 from glmserve.core.errors import RefusalError
 from glmserve.core.inference.method import Target
@@ -20,7 +21,7 @@ from glmserve.schemas.exports import ExportedModel, ExportRequest
 from glmserve.schemas.fit import Model
 from glmserve.schemas.stored import StoredModel
 from glmserve.store.interface import new_id, now
-from glmserve.tables.writing import to_csv
+from glmserve.tables.writing import write_table
 from glmserve.workflows.context import Context
 from glmserve.workflows.fit import Fitted, keep_model
 from glmserve.workflows.replay import training_rows
@@ -33,10 +34,11 @@ def export(model_id: str, request: ExportRequest, context: Context) -> bytes:
     model = context.model(model_id)
     if request.format == "json":
         n_numbers = sum(fit.root.size * (1 + (fit.robust_root is not None)) for fit in model.fits.values())
-        context.reserve(60 * n_numbers, "The export")
+        context.reserve(Need(60 * n_numbers), "The export")
         return portable.as_json(model, context.store.model_reply(model.model_id))
     if request.format == "table":
-        return bytes(to_csv(pa.Table.from_pylist(list(_rows(model, context)))))
+        write_table(pa.Table.from_pylist(list(_rows(model, context))), "csv", sink := pa.BufferOutputStream())
+        return bytes(sink.getvalue())
     formula = Formula(model, context.limits)
     if request.format == "sql":
         results = {name: node for own in formula.means().values() for name, node in own.items()}

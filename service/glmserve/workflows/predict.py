@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from glmserve.core.arrays import Array, Bools, Floats, Ints, product
+from glmserve.core.arrays import Bools, Floats, Ints, product
 from glmserve.core.bases.factors import level_label
 from glmserve.core.columns import Column
+from glmserve.core.design.design import Need
 from glmserve.core.design.terms import Terms
 from glmserve.core.errors import Notice, RefusalError, counted, notice, quote
 from glmserve.core.expressions.evaluation import columns_in
@@ -38,7 +39,9 @@ def predict(request: PredictRequest, table: Table, model: StoredModel, context: 
     width = 4 + len(request.include) + len(request.keep) + len(terms.terms) * ("contributions" in request.include)
     width += max(len(fit.labels or ()) for fit in model.fits.values())
     width += terms.layout.n_functions * ("basis" in request.include)
-    context.reserve(_BYTES_PER_RESULT * table.n_rows * width * len(model.fits), f"A reply for {table.n_rows:,} rows")
+    context.reserve(
+        Need(for_rows=_BYTES_PER_RESULT * table.n_rows * width * len(model.fits)), f"A reply for {table.n_rows:,} rows"
+    )
 
     wants_spread = request.interval == "prediction" or "variance" in request.include
     precisions = {role: getattr(spec, role) for role in ("weights", "trials") if wants_spread}
@@ -70,21 +73,20 @@ def predict(request: PredictRequest, table: Table, model: StoredModel, context: 
     reply = Predictions(model_id=model.model_id, predictions=results, warnings=notices)
     if request.keep:
         as_sent = reading.model_copy(update={"where": None, "letter_case": "keep"})
-        kept = table.typed(request.keep, as_sent).frame(as_sent, limits)
-        reply["keep"] = (kept if frame.origin is None else kept.take(frame.origin)).columns
+        reply["keep"] = table.typed(request.keep, as_sent, or_as_text=True).at_rows(frame.origin)
     if frame.origin is not None:
         reply["row"] = frame.origin
     return reply
 
 
-def as_columns(reply: Predictions) -> dict[str, Column | Array]:
+def as_columns(reply: Predictions) -> dict[str, Any]:
     """A reply as one flat table, with columns named like `claims.mean`."""
 
     def flattened(results: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
         for name, value in results.items():
             yield from flattened(value, f"{prefix}{name}.") if isinstance(value, dict) else [(prefix + name, value)]
 
-    columns: dict[str, Column | Array] = {"row": reply["row"]} if "row" in reply else {}
+    columns: dict[str, Any] = {"row": reply["row"]} if "row" in reply else {}
     for name, column in (*reply.get("keep", {}).items(), *flattened(reply["predictions"], "")):
         if columns.setdefault(name, column) is not column:
             raise RefusalError(

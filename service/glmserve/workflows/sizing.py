@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from glmserve.core.arrays import Floats
-from glmserve.core.design.design import MOST_FOR_GRAM, memory_needed
+from glmserve.core.design.design import MOST_FOR_GRAM, Need, memory_needed
 from glmserve.core.design.terms import Plan, Size, Terms, learn_terms
 from glmserve.core.errors import RefusalError, quote
 from glmserve.core.frame import Frame
@@ -13,6 +13,7 @@ from glmserve.workflows.context import Context
 
 # A weight's share of the solver's vectors, the stored model and the reply.
 _BYTES_PER_WEIGHT = 2500
+_NOTHING = Need()
 
 
 def learn(
@@ -22,7 +23,7 @@ def learn(
     spec: FitSpec,
     targets: list[Target],
     context: Context,
-    extra: int = 0,
+    extra: Need = _NOTHING,
 ) -> tuple[Terms, Method]:
     """`extra` is memory that the caller needs beside the fit's."""
     method, is_smooth = spec.method, any(part.is_penalised for plan in plans for part in plan.parts)
@@ -42,21 +43,17 @@ def learn(
         if (
             method.can_do_without_a_matrix
             and not is_smooth
-            and (n_weights > MOST_FOR_GRAM or need > context.limits.memory_limit)
+            and (n_weights > MOST_FOR_GRAM or need.fixed > context.limits.memory_limit)
         ):
             method = replace(method, is_wide=True)
-            need = (
-                extra
-                + memory_needed(frame.n_rows, size.n_not_indicators, 1)
-                + _BYTES_PER_WEIGHT * n_weights * len(targets)
-            )
-            need += 24 * frame.n_rows * (n_copies + n_outputs)
+            need = extra + memory_needed(frame.n_rows, size.n_not_indicators, 1)
+            need += Need(_BYTES_PER_WEIGHT * n_weights * len(targets), 24 * frame.n_rows * (n_copies + n_outputs))
         context.reserve(need, f"With the term {quote(size.widest)} the design has {size.n_functions:,} columns, and")
 
     terms = learn_terms(plans, frame, frequency, spec.intercept, admit)
     return terms, method
 
 
-def memory_to_refit(terms: Terms, method: Method, n_rows: int) -> int:
+def memory_to_refit(terms: Terms, method: Method, n_rows: int) -> Need:
     n_functions = terms.layout.n_functions
-    return memory_needed(n_rows, 0 if method.is_wide else n_functions, 1) + _BYTES_PER_WEIGHT * n_functions
+    return memory_needed(n_rows, 0 if method.is_wide else n_functions, 1) + Need(_BYTES_PER_WEIGHT * n_functions)

@@ -21,10 +21,10 @@ router = APIRouter(tags=["Datasets, models and aliases"])
 _EXPORTS = [media_type for media_type, _ in tasks.EXPORT_TYPES.values() if media_type != JSON]
 
 
-@router.post("/datasets", **documented("upload_dataset", Dataset, status=201, body=DatasetRequest))
+@router.post("/datasets", **documented("upload_dataset", Dataset, status=201, body=DatasetRequest, is_job=True))
 async def upload_dataset(request: Request) -> Response:
-    """Upload a table once, to fit it many times."""
-    return await service_of(request).answer(request, tasks.upload_dataset)
+    """Upload a table once, or have it read from Parquet files, to fit it many times."""
+    return await service_of(request).answer(request, tasks.upload_dataset, may_defer=True)
 
 
 @router.get("/datasets", **documented("list_datasets", DatasetPage))

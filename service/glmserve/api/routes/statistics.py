@@ -68,7 +68,7 @@ async def _at_once(payload: Payload, service: Service) -> Reply | None:
         return None
     with np.errstate(all="ignore"):
         predictions = predict.predict(asked, service.context.table(asked, sent), model, service.context)
-        return tasks.as_accepted(predictions, payload.accept)
+        return tasks.as_accepted(predictions, payload.accept, service.context)
 
 
 @router.post("/diagnostics", **documented("diagnose", Diagnostics, body=DiagnosticsRequest, is_job=True))

@@ -85,8 +85,7 @@ class AutoencoderSpec(ReductionSpec):
     def learn(self, frame: Frame, frequency: Floats | None) -> Autoencoder:
         n_inputs = len(self.inputs)
         # A stored weight is a Python float and then JSON text, about ten times the size of one in an array.
-        need = 8 * n_inputs * (3 * frame.n_rows + 4 * _SAMPLE_ROWS + 10 * (self.components + _HIDDEN_UNITS))
-        frame.limits.check("memory_limit", need, f"The term '{self.usual_name[:80]}' needs {{}} of memory")
+        self.admit(frame, 8 * n_inputs * (4 * _SAMPLE_ROWS + 10 * (self.components + _HIDDEN_UNITS)))
         points, means, scales = standardized(np.array([frame.numbers(name) for name in self.inputs]), frequency)
         points /= scales[:, None]
         rng = np.random.default_rng(self.seed)

@@ -7,6 +7,7 @@ from typing import Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
+from glmserve.core import spill
 from glmserve.core.arrays import Array, Floats
 from glmserve.core.bases.base import Basis, Form, Inputs, Part, require
 from glmserve.core.bases.centers import standardized
@@ -57,6 +58,11 @@ class ReductionSpec(Part):
     def count_functions(self, frame: Frame) -> int:
         return self.components
 
+    def admit(self, frame: Frame, fixed: int) -> None:
+        what = f"The term '{self.usual_name[:80]}'"
+        frame.limits.check("memory_limit", fixed, f"{what} needs {{}} of memory")
+        spill.expect(fixed + 24 * len(self.inputs) * frame.n_rows, what)
+
 
 class PcaSpec(ReductionSpec):
     """The leading principal components of the inputs, each signed so that its largest loading is positive."""
@@ -66,8 +72,7 @@ class PcaSpec(ReductionSpec):
     """Whether to scale each input by its standard deviation first."""
 
     def learn(self, frame: Frame, frequency: Floats | None) -> Components:
-        need = 8 * len(self.inputs) * (3 * frame.n_rows + 4 * len(self.inputs))
-        frame.limits.check("memory_limit", need, f"The term '{self.usual_name[:80]}' needs {{}} of memory")
+        self.admit(frame, 32 * len(self.inputs) ** 2)
         centred, means, spreads = standardized(np.array([frame.numbers(name) for name in self.inputs]), frequency)
         scales = spreads if self.standardize else np.ones(len(spreads))
         centred /= scales[:, None]

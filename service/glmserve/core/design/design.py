@@ -1,12 +1,14 @@
 """The design over some rows. Everything that touches rows is a map and an ordered merge over its blocks."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-from glmserve.core import progress
+from glmserve.core import progress, spill
 from glmserve.core.arrays import Array, Floats, Ints
 from glmserve.core.bases.base import Band
 from glmserve.core.design import kernels
@@ -26,10 +28,46 @@ _DENSE_VALUES = 2**19
 _FEW_ROWS = 256
 
 
-def memory_needed(n_rows: int, n_functions: int, n_targets: int) -> int:
+@dataclass(frozen=True)
+class Need:
+    """Bytes of working memory. Those for rows can be spilled to disk."""
+
+    fixed: int = 0
+    for_rows: int = 0
+
+    def __add__(self, other: "Need") -> "Need":
+        return Need(self.fixed + other.fixed, self.for_rows + other.for_rows)
+
+
+class Remote(Protocol):
+    """Other machines that sum over the blocks of a design of `least_rows` or more. Their sums come in order."""
+
+    least_rows: int
+
+    def sums(
+        self, design: "Design", function: Callable[[Block], Sequence[Any]], last: bool
+    ) -> Iterator[Sequence[Any]]: ...
+
+
+remote: ContextVar[Remote | None] = ContextVar("remote", default=None)
+
+
+def memory_needed(n_rows: int, n_functions: int, n_targets: int) -> Need:
     """A fit's working memory: a few square matrices, a few vectors of rows, and the cached blocks."""
     squares, vectors = 7 + 2 * n_targets, 6 + 2 * n_targets
-    return 8 * (squares * n_functions**2 + vectors * n_rows) + min(CACHE_BYTES, 8 * n_rows * min(n_functions, 32))
+    return Need(
+        8 * squares * n_functions**2, 8 * vectors * n_rows + min(CACHE_BYTES, 8 * n_rows * min(n_functions, 32))
+    )
+
+
+def added_up(results: Iterator[Sequence[Any]], heard: Callable[[int], None] = lambda done: None) -> list[Any]:
+    totals = list(next(results))
+    heard(1)
+    for done, result in enumerate(results, 2):
+        heard(done)
+        for index, item in enumerate(result):
+            totals[index] += item
+    return totals
 
 
 def block_rows(layout: Layout, n_rows: int) -> int:
@@ -54,7 +92,7 @@ class Design:
         self._ones = np.ones((self._recipe.has_constant, size))
         self._cache: dict[int, Block] = {}
         n_computed = layout.values_per_row - len(self._direct) - len(self._ones)
-        self._cacheable_rows = CACHE_BYTES // (9 * n_computed + 1)
+        self._most_cached = min(CACHE_BYTES, (spill.memory() or 2**60) // 5) // ((9 * n_computed + 1) * size)
 
     @classmethod
     def of(cls, layout: Layout, frame: Frame) -> "Design":
@@ -68,27 +106,21 @@ class Design:
     def unconditioned(self) -> "Design":
         return Design(self.layout, self.inputs, self.n_rows, raw=True)
 
+    def block(self, rows: slice, *, last: bool) -> Block:
+        """`last` says that no further pass is expected, so that a new block need not be kept."""
+        block = self._cache.get(rows.start) or self._build(rows)
+        if len(self._cache) < self._most_cached and not (last and len(self.spans) > 1):
+            self._cache[rows.start] = block
+        return block
+
     def map(self, function: Callable[[Block], Result], *, last: bool = False) -> Iterator[Result]:
-        """`last` says that no further pass is expected, so that new blocks need not be kept."""
-
-        def run(rows: slice) -> Result:
-            block = self._cache.get(rows.start) or self._build(rows)
-            if rows.stop <= self._cacheable_rows and not (last and len(self.spans) > 1):
-                self._cache[rows.start] = block
-            return function(block)
-
-        return ordered_map(run, self.spans, self.n_rows)
+        return ordered_map(lambda rows: function(self.block(rows, last=last)), self.spans, self.n_rows)
 
     def sum(self, function: Callable[[Block], Sequence[Any]], *, last: bool = False) -> list[Any]:
-        """Add up, item by item, the new numbers or arrays that `function` returns for each block."""
-        results = self.map(function, last=last)
-        totals = list(next(results))
-        progress.reached(0)
-        for done, result in enumerate(results, 2):
-            progress.reached(done / len(self.spans) * last)
-            for index, item in enumerate(result):
-                totals[index] += item
-        return totals
+        """Add up, item by item, the new numbers or arrays that `function` returns. It may run on another machine."""
+        if (cluster := remote.get()) is not None and self.n_rows >= cluster.least_rows:
+            return added_up(cluster.sums(self, function, last), lambda done: progress.reached(0))
+        return added_up(self.map(function, last=last), lambda done: progress.reached(last * done / len(self.spans)))
 
     def per_row(self, function: Callable[[Block], Floats], *, last: bool = False) -> Floats:
         result = np.empty(self.n_rows)
@@ -127,7 +159,7 @@ class Design:
     def pieces(self) -> Iterator[tuple[slice, Floats]]:
         """The whole design written out a piece at a time, for work that must take the rows in order."""
         for rows in self.spans:
-            yield from self.written_out(self._cache.get(rows.start) or self._build(rows))
+            yield from self.written_out(self.block(rows, last=True))
 
     def dense(self) -> Floats:
         """The whole design, as functions by rows."""

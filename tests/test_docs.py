@@ -1,31 +1,45 @@
-"""The manual's examples run, and it names everything that the code has."""
+"""The manual's examples run and give what it says, and it names everything that the code has."""
 
+import io
 import json
 import os
 import re
 import shutil
+import sqlite3
 import subprocess
 import sys
+from contextlib import ExitStack, chdir, closing, contextmanager, redirect_stdout
 from pathlib import Path
+from types import SimpleNamespace
 from typing import get_args
 
+import httpx
+import numpy as np
+import pandas as pd
 import pytest
 
+from glmserve import GlmserveError
+from glmserve.client.results import GlmserveWarning
 from glmserve.core.bases.registry import SPECS
 from glmserve.core.errors import ErrorCode
 from glmserve.core.expressions.functions import NUMERIC
 from glmserve.core.families.registry import FAMILIES
 from glmserve.schemas.fit import FitRequest
 from glmserve.settings import Settings
+from harness import Server, column
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
+def blocks(page, language):
+    return "".join(re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL))
+
+
 def examples(page):
-    """As shell commands."""
-    blocks = re.findall(r"^```(sh|python)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
-    return [text if language == "sh" else f"python3 - <<'END'\n{text}END\n" for language, text in blocks]
+    """A shell script: the page's shell blocks, and then its Python blocks as one program."""
+    program = blocks(page, "python")
+    return blocks(page, "sh") + (f"python3 - <<'END'\n{program}END\n" if program else "")
 
 
 @pytest.mark.skipif(not (shutil.which("curl") and shutil.which("bash")), reason="the examples need curl and bash")
@@ -33,7 +47,7 @@ def examples(page):
 def test_examples_run(page, server, tmp_path):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     strict = 'set -euo pipefail\ncurl() { command curl --noproxy "*" --fail-with-body "$@"; }\n'
-    script = strict + "\n".join(examples(page)).replace("http://127.0.0.1:8000", server.url)
+    script = strict + examples(page).replace("http://127.0.0.1:8000", server.url)
     installed = {**os.environ, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     run = subprocess.run(["bash", "-c", script], cwd=tmp_path, env=installed, capture_output=True, text=True)
     assert run.returncode == 0, run.stdout[-1000:] + run.stderr
@@ -45,6 +59,107 @@ def test_the_readme_model_has_the_fault_that_it_describes(api):
     assert linearity["verdict"] == "violated"
     assert "'age'" in linearity["message"]
     assert api.diagnose(api.fit(**linearity["refit"]))["checks"]["linearity"]["verdict"] == "ok"
+
+
+@contextmanager
+def played(name, url, folder):
+    """The variables of a page's program, with what it `printed` and what the page has `shown`."""
+    page, variables = ROOT / "docs" / name, {}
+    shutil.copytree(ROOT / "examples", folder / "examples")
+    with chdir(folder), redirect_stdout(io.StringIO()) as output:
+        exec(blocks(page, "python").replace("http://127.0.0.1:8000", url), variables)
+    with variables["client"]:
+        yield SimpleNamespace(**variables, folder=folder, printed=output.getvalue(), shown=blocks(page, "text"))
+
+
+@pytest.fixture(scope="module")
+def tutorial(server, tmp_path_factory):
+    with played("tutorial.md", server.url, tmp_path_factory.mktemp("tutorial")) as page:
+        yield page
+
+
+@pytest.fixture(scope="module")
+def recipes(tmp_path_factory):
+    """On a server of its own, since the alias and the keys must be new."""
+    with Server(tmp_path_factory.mktemp("store")) as server, ExitStack() as stack:
+        with pytest.warns(GlmserveWarning, match="extrapolation"):
+            page = stack.enter_context(played("recipes.md", server.url, tmp_path_factory.mktemp("recipes")))
+        yield page
+
+
+@pytest.mark.parametrize("name", ["tutorial", "recipes"])
+def test_a_page_shows_what_its_program_prints(name, request):
+    page = request.getfixturevalue(name)
+    assert page.printed.split() == page.shown.split()
+
+
+@pytest.mark.parametrize(("name", "truth"), [("exact", [0, 1, 2, 0.5]), ("logistic", [-2, 1]), ("poisson", [-1, 0.7])])
+def test_the_tutorial_recovers_the_true_weights(tutorial, name, truth):
+    for row, weight in zip(getattr(tutorial, name).coefficients, truth, strict=True):
+        assert row["lower"] < weight < row["upper"]
+
+
+def test_the_tutorial_is_right_about_gradient_descent(tutorial):
+    for model in tutorial.exact, tutorial.descent:
+        assert list(model.estimates.values()) == pytest.approx(tutorial.by_hand)
+    solver = {"type": "gradient_descent"}
+    sigmoids = tutorial.client.fit(tutorial.train, "y ~ sigmoid(x, count = 9)", solver=solver)
+    assert sigmoids.statistics["iterations"] > 2000
+    with pytest.raises(GlmserveError, match="not_converged"):
+        tutorial.client.fit(tutorial.train, tutorial.formula, solver={**solver, "learning_rate": 5})
+
+
+def test_the_tutorial_is_right_about_the_bias_weight(tutorial):
+    phi, y, weights = tutorial.phi, tutorial.y, tutorial.by_hand
+    means = {"target_mean": y.mean(), "basis_mean": phi[:, 1:].mean(axis=0) @ weights[1:]}
+    assert tutorial.bias == pytest.approx({"weight": weights[0], **means})
+    assert tutorial.client.predict(tutorial.exact, tutorial.train).mean.sum() == pytest.approx(y.sum())
+
+
+@pytest.mark.parametrize(("noise", "check"), [("Echoing", "independence"), ("Widening", "constant_variance")])
+def test_the_tutorials_refits_change_only_the_standard_errors(tutorial, api, noise, check):
+    data = {"x": tutorial.x, "y": tutorial.phi @ [0, 1, 2, 0.5] + tutorial.noises[noise]}
+    model = api.fit(data, formula=tutorial.formula)
+    refit = api.fit(**api.diagnose(model)["checks"][check]["refit"])
+    assert column(refit) == pytest.approx(column(model))
+    assert column(refit, "std_error") != pytest.approx(column(model, "std_error"), rel=0.05)
+
+
+def test_the_tutorial_is_right_about_bias_and_variance(tutorial):
+    curve = pd.DataFrame(tutorial.tradeoff["curve"]).set_index("value")
+    assert curve["training_error"].is_monotonic_decreasing
+    assert curve["error"].idxmin() == 9
+    assert (curve["bias_squared"] - 0.09 > curve["error"] / 2).loc[:5].all()
+    assert curve["variance"].loc[9:].is_monotonic_increasing
+
+
+def test_the_tutorial_is_right_about_rates_and_probabilities(tutorial):
+    assert 1 / (1 + np.exp(2 - np.array([1, 2, 3]))) == pytest.approx([0.27, 0.50, 0.73], abs=0.005)
+    base, longer, loaded = tutorial.client.predict(tutorial.poisson, {"load": [0.5, 0.5, 1.5], "hours": [2, 4, 2]}).mean
+    assert longer / base == pytest.approx(2)
+    assert loaded / base == pytest.approx(2, abs=0.1)
+    assert tutorial.client.diagnose(tutorial.poisson).checks["dispersion"]["verdict"] == "ok"
+
+
+def test_the_tariffs_table_and_sql_give_its_predictions(recipes):
+    assert round(recipes.holdout["actual_over_expected"]["overall"]["ratio"], 2) == 1.07
+    assert set(recipes.holdout["actual_over_expected"]["by_level"]) == set(recipes.policies["region"])
+    reference = {"age": [40], "power": [90], "region": ["north"], "years": [1]}
+    assert recipes.client.predict(recipes.tariff, reference).mean == pytest.approx([recipes.table["exp_estimate"][0]])
+    rows = recipes.policies[~recipes.held_out]
+    with closing(sqlite3.connect(":memory:")) as database:
+        rows.to_sql("policies", database)
+        scored = pd.read_sql((recipes.folder / "tariff.sql").read_text(), database)
+    assert scored["claims.mean"].to_numpy() == pytest.approx(recipes.client.predict(recipes.tariff, rows).mean)
+
+
+def test_the_nightly_job_repeats_safely_holds_back_a_bad_model_and_prunes(recipes):
+    _, second, third, repeated, bad = recipes.candidates
+    assert repeated == third == recipes.client.model("sales").id
+    assert [model["model_id"] for model in recipes.client.models(tag="nightly")] == [bad, third, second]
+    assert recipes.client.model(recipes.tariff.id)
+    with pytest.raises(httpx.HTTPStatusError, match=r"422|409"):
+        recipes.nightly(recipes.history[:119])  # a night that has run, with changed data
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -11,7 +11,7 @@ from harness import free_port
 
 
 def programs():
-    found = shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None)
+    found = max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None) or shutil.which("initdb")
     return found and Path(found).parent
 
 

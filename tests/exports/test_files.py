@@ -56,6 +56,12 @@ def test_a_bad_export_is_refused(api, query):
     assert exported(api, api.fit(TRAINING.to_parquet(), formula="y ~ x"), **query).status_code == 422
 
 
+def test_weights_that_are_not_the_coefficients_are_refused(api):
+    changed = exported(api, api.fit(TRAINING.to_parquet(), formula="y ~ x")).json()
+    changed["model"]["fits"]["y"]["weights"]["values"][1] += 1
+    assert "`weights`" in api.post("/models", json=changed).json()["detail"]
+
+
 def places(node):
     for key, child in node.items() if isinstance(node, dict) else enumerate(node[:2]):
         yield node, key

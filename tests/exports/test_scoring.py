@@ -95,8 +95,9 @@ def in_sqlite(query, _):
 
 def in_duckdb(query, _):
     with duckdb.connect() as database:
-        database.register("data", NEW)
-        return database.execute(query.decode()).fetchall()
+        database.register("data", NEW.assign(day=NEW.day.dt.tz_localize("UTC")))
+        database.execute("SET TimeZone = 'America/New_York'")
+        return records(database.execute(query.decode()).df())
 
 
 def in_postgresql(query, request):

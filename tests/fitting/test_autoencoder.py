@@ -109,8 +109,8 @@ def test_more_components_than_inputs_are_refused(api, rng):
 
 
 def test_a_size_beyond_the_memory_limit_is_refused(tmp_path, rng):
-    data = curved("arc", rng, 50_000)
-    basis = [{"type": "autoencoder", "inputs": [f"x0 + {j}" for j in range(100)], "components": 1, "name": "code"}]
+    data = curved("arc", rng, 50)
+    basis = [{"type": "autoencoder", "inputs": [f"x0 + {j}" for j in range(3500)], "components": 1, "name": "code"}]
     with Server(tmp_path, memory_limit="100MiB") as small:
         problem = small.api.refusal("/fit", data, target="y", basis=basis)
     assert problem["code"] == "too_large"

@@ -37,6 +37,7 @@ class Page(HTMLParser):
         ({"formula": "y ~ 1", "frequency": "k"}, {"Q–Q", *RESIDUALS}),
         ({"formula": "y ~ x + z", "penalty": {"type": "lasso"}}, {"x", "z", "Q–Q", *RESIDUALS}),
         ({"formula": "I(2 * x) ~ x"}, {"x"}),
+        ({"formula": "y ~ factor(k / 2)"}, {"k", "Weights", "Q–Q", *RESIDUALS}),
     ],
 )
 def test_it_draws_what_applies(api, fields, charts):
@@ -66,6 +67,11 @@ def test_users_text_stays_text(api):
     assert HOSTILE in page.charts and "h[b]" in page.text
     assert not page.tags & {"script", "img", "link", "a"}
     assert all(address.startswith(("#", "data:image/png")) for address in page.addresses)
+
+
+def test_a_date_that_stands_for_never_is_drawn(api):
+    model = api.fit({"day": ["2024-01-01", "2024-03-01", "9999-12-31"] * 3, "y": [*range(9)]}, target="y")
+    assert "day" in Page(api, model).charts
 
 
 def test_many_rows_are_binned(api, rng):

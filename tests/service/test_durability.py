@@ -32,14 +32,18 @@ def small_disk(tmp_path):
     subprocess.run(["umount", "-l", tmp_path], check=True)
 
 
+def fill(disk):
+    with (disk / "filler").open("ab", buffering=0) as filler, suppress(OSError):
+        while True:
+            filler.write(os.urandom(4096))
+
+
 def test_a_full_disk_fails_requests_clearly_and_loses_nothing(small_disk):
     with Server(small_disk / "store", workers=1) as server:
         api = server.api
         models = [api.fit(data, target="y") for data in (SMALL, LARGE)]
         dataset_id = api.upload(LARGE)["dataset_id"]
-        with (small_disk / "filler").open("wb", buffering=0) as filler, suppress(OSError):
-            while True:
-                filler.write(os.urandom(4096))
+        fill(small_disk)
         padded = b"x,y\n" + b"1,2\n3,5\n" * 100_000
         for route, data, fields in [
             ("/fit", SMALL, {"target": "y"}),
@@ -51,9 +55,11 @@ def test_a_full_disk_fails_requests_clearly_and_loses_nothing(small_disk):
         assert len(list(small_disk.glob("store/datasets/*"))) == 2
         assert all(api.predict(model, SMALL) and api.diagnose(model) for model in models)
         assert api.delete(f"/datasets/{dataset_id}").status_code == 204
-        (small_disk / "filler").unlink()
-        models.append(api.fit(LARGE, target="y"))
+    fill(small_disk)
     with Server(small_disk / "store", workers=1) as server:
+        assert server.api.predict(models[1], SMALL)
+        (small_disk / "filler").unlink()
+        models.append(server.api.fit(LARGE, target="y"))
         listed = [item["model_id"] for item in server.api.get("/models").json()["items"]]
         assert [server.api.get(f"/models/{model_id}").json() for model_id in listed] == models[::-1]
 

@@ -113,3 +113,6 @@ def test_a_refusal_does_not_use_up_its_key(api):
     assert api.send_data("/fit", SMALL, key, target="z").status_code == 422
     first, again = (api.ended(api.begin("/fit", SMALL, key, target="y"))["result"] for _ in range(2))
     assert first == again == api.send_data("/fit", SMALL, key, target="y").json()
+    api.ended(job := api.begin("/fit", SMALL, key, target="y"))
+    api.delete(f"/models/{first['model_id']}")
+    assert api.get(job).status_code == 404

@@ -74,3 +74,20 @@ def test_models_are_found_by_tag_and_age(api):
     assert api.get("/models?created_before=2099").status_code == 422
     assert api.delete(f"/models/{second['model_id']}").status_code == 204
     assert found(tag="b") == []
+
+
+def test_any_text_can_be_a_tag_or_be_looked_up(api):
+    tags = ["null\0character", "é'\"%"]
+    model = line(api, 1, tags=tags)
+    assert [item["tags"] for item in api.get("/models", params={"tag": tags}).json()["items"]] == [
+        model["spec"]["tags"]
+    ]
+    assert {api.get(f"/{kind}/%00").status_code for kind in ("models", "datasets", "aliases", "jobs")} == {404}
+    assert api.get("/models", params={"cursor": "9" * 18}).status_code == 200
+
+
+def test_aliases_are_listed_by_name(api):
+    named = [point(api, f"zz{letter}", line(api, 1)) for letter in "bca"]
+    page = api.get("/aliases", params={"cursor": "zz", "limit": 2}).json()
+    assert page["items"] == [named[2], named[0]]
+    assert api.get("/aliases", params={"cursor": page["next_cursor"]}).json()["items"] == [named[1]]

@@ -12,7 +12,7 @@ from glmserve.api.idempotency import Task
 from glmserve.api.logs import origin
 from glmserve.api.payload import JSON, Payload, Reply, discard
 from glmserve.api.pool import Pool, Watch
-from glmserve.api.problems import problem_of
+from glmserve.api.problems import INTERRUPTED, problem_of
 from glmserve.core.errors import CancelledError, RefusalError
 from glmserve.schemas.jobs import OPEN, Job, JobStatus, ResultFile
 from glmserve.store.database import Database
@@ -21,7 +21,6 @@ from glmserve.tables.writing import to_json
 
 # How often a running job records its progress, and learns whether another server has cancelled it.
 _BEAT_SECONDS = 0.5
-_INTERRUPTED = problem_of(RefusalError("interrupted", "The server stopped before the job was done. Send it again."))
 _log = logging.getLogger("glmserve.jobs")
 
 
@@ -49,7 +48,7 @@ class Jobs:
             return record._replace(status="running" if watch.has_begun else "queued", progress=watch.progress)
         if record.owner != folder.owner and folder.is_alive(record.owner):
             return record
-        await asyncio.to_thread(self._records.end, job_id, "failed", _INTERRUPTED)
+        await asyncio.to_thread(self._records.end, job_id, "failed", INTERRUPTED)
         return await asyncio.to_thread(self._records.read, job_id)
 
     async def cancel_or_delete(self, job_id: str) -> None:

@@ -1,5 +1,6 @@
 """An ID, a log line and metrics for each request. Only the route's pattern is recorded, never a path, query or body."""
 
+import asyncio
 import logging
 import re
 import secrets
@@ -13,7 +14,7 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from glmserve.api.logs import origin
-from glmserve.api.problems import problem_of, response_of
+from glmserve.api.problems import INTERRUPTED, problem_of, response_of
 
 _ID_HEADER = "x-request-id"
 _PLAIN_ID = re.compile(r"[\w.-]{1,64}", re.ASCII)
@@ -52,6 +53,9 @@ class Observing:
             return await self._app(scope, receive, send_with_id)
         except ClientDisconnect:
             await Response(status_code=499)(scope, receive, send_with_id)  # nobody reads it, but it is logged
+        except asyncio.CancelledError:  # the time to drain has run out
+            if not status:
+                await response_of(INTERRUPTED)(scope, receive, send_with_id)
         except Exception as error:
             if (problem := problem_of(error))["status"] == 500:
                 fault = {"fault": origin(error)}

@@ -77,7 +77,8 @@ def documented(
     if body is not None and "data" not in body.model_fields:
         extra["requestBody"] = {"required": True, "content": {"application/json": _reference(body)}}
     elif body is not None:
-        form = {"type": "object", "properties": {"data": _FILE}, "additionalProperties": {"type": "string"}}
+        fields = {name: {"type": "string"} for name in body.model_fields} | {"data": _FILE}
+        form = {"type": "object", "properties": fields, "required": ["data"], "additionalProperties": False}
         content = {"application/json": _reference(body), "multipart/form-data": {"schema": form}}
         extra["requestBody"] = {
             "description": "JSON; or a form with the file in `data` and the other fields beside it; or the file "

@@ -10,7 +10,7 @@ from starlette.exceptions import HTTPException
 from starlette.routing import compile_path
 
 from glmserve.api.payload import BodyTooLargeError
-from glmserve.core.errors import ErrorCode, as_refusal, quote
+from glmserve.core.errors import ErrorCode, RefusalError, as_refusal, quote
 from glmserve.schemas.service import Problem
 from glmserve.tables.writing import to_json
 
@@ -38,6 +38,9 @@ def problem_of(error: BaseException) -> Problem:
         return problem(500, "internal_error", "The service failed through a fault of its own. Its log says where.")
     status = 413 if isinstance(refusal, BodyTooLargeError) else _STATUSES.get(refusal.code, 422)
     return cast(Problem, {**problem(status, refusal.code, refusal.detail), **refusal.extras})
+
+
+INTERRUPTED = problem_of(RefusalError("interrupted", "The server stopped before the work was done. Send it again."))
 
 
 def response_of(body: Problem, headers: Mapping[str, str] | None = None) -> Response:

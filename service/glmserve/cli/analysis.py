@@ -19,6 +19,7 @@ Folds = Annotated[int | None, option("Cross-validate in this many folds.")]
 Output = Annotated[Path | None, option("The file to write.", "standard output", "--output", "-o", dir_okay=False)]
 
 _FILE_TYPES = {".parquet": "application/vnd.apache.parquet", ".json": "application/json"}
+_FILE_TYPES |= dict.fromkeys(("", ".csv", ".txt"), "text/csv")
 _FILE_TYPES |= dict.fromkeys((".arrow", ".feather"), "application/vnd.apache.arrow.file")
 
 
@@ -53,9 +54,10 @@ def fit(
     )
     with session(url, data_dir, as_json) as run:
         model = run.client.fit(file, progress=run.progress, **fields)
+        run.finish()
+        _show(model, as_json)
         if save is not None:
             save.write_bytes(run.client.export(model))
-    _show(model, as_json)
 
 
 def predict(
@@ -71,7 +73,12 @@ def predict(
     data_dir: DataDir = None,
 ) -> None:
     """Score a file's rows. The output is CSV, unless its name ends in .parquet, .arrow or .json."""
-    accept = "application/json" if as_json else _FILE_TYPES.get(output.suffix.lower() if output else "", "text/csv")
+    accept = _FILE_TYPES.get(output.suffix.lower() if output else "")
+    if accept is None or (as_json and output and output.suffix.lower() not in ("", ".json")):
+        raise typer.BadParameter(
+            "the output's name ends in .csv, .parquet, .arrow or .json, and in the last with --json."
+        )
+    accept = "application/json" if as_json else accept
     fields = fields_from(more, interval=interval, keep=keep, where=where)
     with session(url, data_dir, as_json, model) as run:
         reply = run.client.predict_file(run.model_id(model), file, accept, progress=run.progress, **fields)

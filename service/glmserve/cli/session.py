@@ -74,6 +74,8 @@ def session(url: str | None, data_dir: Path | None, as_json: bool, model: str = 
     gc.disable()  # loading libraries leaves no garbage, and the collector would walk them again and again
     if url is None:
         os.environ.update(WORKER_ENVIRONMENT)
+    from httpx import InvalidURL, UnsupportedProtocol
+
     from glmserve.client import Client, GlmserveError, GlmserveWarning
     from glmserve.client.summaries import printable
 
@@ -89,6 +91,8 @@ def session(url: str | None, data_dir: Path | None, as_json: bool, model: str = 
             gc.freeze()
             gc.enable()
             yield Session(stack.enter_context(client), stack, url is not None)
+    except (InvalidURL, UnsupportedProtocol) as error:
+        raise typer.BadParameter(f"--url: {error}") from None
     except GlmserveError as error:
         typer.echo(
             json.dumps(error.problem) if as_json else f"Error: {printable(error.detail)} [{error.code}]",

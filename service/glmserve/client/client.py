@@ -50,9 +50,17 @@ class Client:
         self.connection = Connection(http, retries)
 
     def fit(
-        self, data: Data | None = None, formula: str | None = None, *, progress: Progress | None = None, **fields: Any
+        self,
+        data: Data | None = None,
+        formula: str | None = None,
+        *,
+        progress: Progress | None = None,
+        idempotency_key: str | None = None,
+        **fields: Any,
     ) -> Model:
-        model = Model(self._json("POST", "/fit", progress, **encoded(data, {"formula": formula, **fields})))
+        model = Model(
+            self._json("POST", "/fit", progress, key=idempotency_key, **encoded(data, {"formula": formula, **fields}))
+        )
         announce(model.warnings)
         return model
 
@@ -103,8 +111,8 @@ class Client:
             self._json("POST", "/models", content=exported if isinstance(exported, bytes) else orjson.dumps(exported))
         )
 
-    def upload(self, data: Data, **fields: Any) -> Dataset:
-        dataset = Dataset(self._json("POST", "/datasets", **encoded(data, fields)))
+    def upload(self, data: Data | None = None, *, progress: Progress | None = None, **fields: Any) -> Dataset:
+        dataset = Dataset(self._json("POST", "/datasets", progress, **encoded(data, fields)))
         announce(dataset.reply["warnings"])
         return dataset
 
@@ -122,6 +130,9 @@ class Client:
 
     def delete(self, item: Model | Dataset | str) -> None:
         self.connection.call("DELETE", _path("datasets" if _id(item).startswith("data_") else "models", item))
+
+    def aliases(self) -> dict[str, str]:
+        return {alias["name"]: alias["model_id"] for alias in self._listed("/aliases", {})}
 
     def set_alias(self, name: str, model: Model | str) -> None:
         self.connection.call("PUT", _path("aliases", name), json={"model_id": _id(model)})

@@ -12,7 +12,7 @@ import orjson
 
 Progress = Callable[[float], None]
 
-_WORTH_REPEATING = ("busy", "store_unavailable", "unreachable")
+_WORTH_REPEATING = ("busy", "store_unavailable", "interrupted", "unreachable")
 _LONGEST_WAIT, _LONGEST_POLL = 30.0, 0.25
 
 
@@ -34,9 +34,11 @@ class Connection:
     def __init__(self, http: httpx.Client, retries: int) -> None:
         self.http, self._retries = http, retries
 
-    def call(self, method: str, path: str, progress: Progress | None = None, **options: Any) -> httpx.Response:
+    def call(
+        self, method: str, path: str, progress: Progress | None = None, *, key: str | None = None, **options: Any
+    ) -> httpx.Response:
         """With `progress` it runs as a job. Every attempt has the same key, so nothing is stored twice."""
-        headers = {"Idempotency-Key": secrets.token_hex(16)} if path in ("/fit", "/datasets", "/models") else {}
+        headers = {"Idempotency-Key": key or secrets.token_hex(16)} if path in ("/fit", "/datasets", "/models") else {}
         headers |= options.pop("headers", {}) | ({"Prefer": "respond-async"} if progress else {})
         attempt = 0
         while True:

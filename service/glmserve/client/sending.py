@@ -15,6 +15,7 @@ from glmserve.client.results import Dataset
 
 ARROW = "application/vnd.apache.arrow.stream"
 _CHUNK, _LONGEST_QUERY, _FEW_CELLS = 2**20, 2000, 500
+_UNCONVERTIBLE = (pa.ArrowException, TypeError, OverflowError)
 
 
 class Frame(Protocol):
@@ -48,11 +49,15 @@ def as_text(fields: Mapping[str, Any]) -> dict[str, str]:
 def encoded(data: Data | None, fields: Mapping[str, Any]) -> dict[str, Any]:
     if isinstance(data, Dataset):
         return encoded(None, {**fields, "dataset_id": data.id})
+    return _encoded(_as_columns(data), fields)
+
+
+def _encoded(data: Any, fields: Mapping[str, Any]) -> dict[str, Any]:
     if data is None or (few := _few_rows(data)):
         body = _as_json(fields if data is None else {**fields, "data": orjson.Fragment(few or "")})
         return {"content": body, "headers": {"Content-Type": "application/json"}}
     is_file = isinstance(data, str | os.PathLike)
-    file = Body(Path(data) if is_file else pa.py_buffer(data) if isinstance(data, bytes) else _as_arrow(data))  # type: ignore[arg-type]
+    file = Body(Path(data) if is_file else pa.py_buffer(data) if isinstance(data, bytes) else _as_arrow(data))
     if is_file and not file.size:  # a pipe has no size until it has been read
         file = Body(pa.py_buffer(b"".join(file)))
     if sum(map(len, (texts := as_text(fields)).values())) > _LONGEST_QUERY:
@@ -74,22 +79,47 @@ def _few_rows(data: Data) -> str | None:
     return None
 
 
+def _as_columns(data: Any) -> Any:
+    """The other shapes in which pandas and polars give a table."""
+    if hasattr(data, "collect"):
+        return data.collect()
+    if getattr(data, "ndim", None) == 1 and hasattr(data, "to_dict"):
+        data = data.to_dict()
+    if isinstance(data, Mapping) and data and all(isinstance(values, Mapping) for values in data.values()):
+        labels = dict.fromkeys(label for values in data.values() for label in values)
+        return {name: [values.get(label) for label in labels] for name, values in data.items()}
+    if isinstance(data, Mapping) and all(isinstance(v, str) or not hasattr(v, "__len__") for v in data.values()):
+        return {name: [value] for name, value in data.items()}
+    return data
+
+
 def _as_arrow(data: Any) -> pa.Buffer:
     if isinstance(data, Sequence):
         data = {name: [row.get(name) for row in data] for name in dict.fromkeys(name for row in data for name in row)}
     try:
-        table = pa.table(data)
-    except (pa.ArrowInvalid, pa.ArrowTypeError, OverflowError):
-        table = pa.table({str(name): _column(values) for name, values in data.items()})
+        table = None if isinstance(data, Mapping) else pa.table(data)
+    except _UNCONVERTIBLE:
+        table = None
+    if table is None or any(map(_is_labels, table.schema.types)):
+        data = data.reset_index() if any(getattr(getattr(data, "index", None), "names", ())) else data
+        names = data if isinstance(data, Mapping) else data.columns
+        table = pa.table({str(name): _column(data[name]) for name in names})
     sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, table.schema) as writer:
         writer.write_table(table)
     return sink.getvalue()
 
 
+def _is_labels(kind: pa.DataType) -> bool:
+    """Categories that are objects, such as the intervals of `pandas.cut`."""
+    return pa.types.is_dictionary(kind) and isinstance(kind.value_type, pa.BaseExtensionType)
+
+
 def _column(values: Any) -> pa.Array:
-    """Values of mixed kinds go as text, for the server to judge as it would a CSV file's."""
-    try:
-        return pa.array(values, from_pandas=True)
-    except (pa.ArrowInvalid, pa.ArrowTypeError, OverflowError):
-        return pa.array([None if str(value) in ("None", "nan", "<NA>", "NaT") else str(value) for value in values])
+    """What Arrow cannot hold goes as text, for the server to judge as it would a CSV file's."""
+    if isinstance(values, str | Mapping):
+        raise TypeError("Each column must be a list or an array of values.")
+    with suppress(*_UNCONVERTIBLE):
+        if not _is_labels((column := pa.array(values, from_pandas=True)).type):
+            return column
+    return pa.array([None if str(value) in ("None", "nan", "<NA>", "NaT") else str(value) for value in values])

@@ -62,9 +62,10 @@ def of_model(model: Mapping[str, Any]) -> str:
         rows, figures = [["", "Estimate", "Std. Error", "Statistic", "p-value", ""]], fit["statistics"]
         for row in fit["coefficients"][:_MOST_ROWS]:
             estimate = _figure(row["estimate"]) if row["status"] == "ok" else row["status"]
+            band = f" {row['level']}" if row["level"] and row["level"] not in row["name"] else ""
             rows.append(
                 [
-                    name_of(row),
+                    name_of(row) + band,
                     estimate,
                     _figure(row["std_error"], 4),
                     _figure(row["statistic"], 4),

@@ -19,8 +19,6 @@ from glmserve.core.design.design import Design, added_up
 from glmserve.core.errors import ClusterError
 from glmserve.settings import Settings
 
-# Partitions depend on the rows alone, so the number of workers never changes an answer.
-_PARTITION_ROWS, _MOST_PARTITIONS = 600_000, 256
 _CONNECT_SECONDS, _PATIENCE_SECONDS = 5, 20
 _clients: dict[str, Any] = {}
 
@@ -32,12 +30,10 @@ class Cluster:
         self._address, self.least_rows, self.shipper = settings.dask or "", settings.dask_min_rows, Shipper(new_file)
 
     def sums(self, design: Design, function: Callable[[Block], Sequence[Any]], last: bool) -> Iterator[Sequence[Any]]:
-        client, message, n_blocks = self._client(), self.shipper.packed(design, function), len(design.spans)
-        n_parts = min(n_blocks, _MOST_PARTITIONS, 2 * -(-design.n_rows // (2 * _PARTITION_ROWS)))
+        client, message, n_parts = self._client(), self.shipper.packed(design, function), len(design.partitions)
         workers, futures = self._workers(client), []
         try:
-            for part in range(n_parts):  # a worker gets the same rows each time, and has their blocks at hand
-                blocks = slice(part * n_blocks // n_parts, (part + 1) * n_blocks // n_parts)
+            for part, blocks in enumerate(design.partitions):  # a worker gets the same rows each time, and keeps them
                 place = {"workers": [workers[part * len(workers) // n_parts]], "allow_other_workers": True}
                 futures.append(client.submit(_partial_sums, _version(), message, blocks, last, pure=False, **place))
             for future in futures:
@@ -79,10 +75,10 @@ class Cluster:
 
     def _result(self, client: Any, future: Any) -> Sequence[Any]:
         while True:
+            progress.reached(0)
             try:
                 return list(future.result(timeout=0.5))
             except TimeoutError:
-                progress.reached(0)
                 self._workers(client)
             except FileNotFoundError:
                 raise self._failure("cannot see the data folder. Its workers need it at the same path.") from None

@@ -53,6 +53,7 @@ def from_json(export: ExportedModel, limits: Limits) -> tuple[StoredModel, Model
         _check_names(model, reply, limits)
         for fit in model.fits.values():
             _check_fit(fit, model)
+            _check_weights(fit, model.terms)
     except ValidationError as error:
         raise _invalid(describe(error, given)) from None
     except (ValueError, TypeError, LookupError, ArithmeticError) as error:
@@ -121,6 +122,16 @@ def _check_names(model: StoredModel, reply: Model, limits: Limits) -> None:
         shown = np.array([row["estimate"] for row in listed], np.float64)
         require(shown.shape == fit.estimates.shape, "`estimates` has the wrong size")
         require(((shown == fit.estimates) | np.isnan(shown)).all(), "the coefficients are not the model's `estimates`")
+
+
+def _check_weights(fit: Fit, terms: Terms) -> None:
+    """Predictions use `weights`, and people read `estimates`. Aliasing leaves the two free to differ."""
+    reporting = terms.reporting_for(_n_outputs(fit))
+    gaps, rounding = (
+        np.abs(reporting @ fit.weights - fit.estimates),
+        abs(reporting).sum(axis=1) * np.abs(fit.weights).max(),
+    )
+    require(fit.aliased_probes.size or not (gaps > 1e-6 * rounding).any(), "the `weights` are not the `estimates`")
 
 
 def _n_outputs(fit: Fit) -> int:

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
 from glmserve.core.errors import RefusalError, quote
@@ -37,7 +37,7 @@ _TEMPLATES: dict[Dialect, dict[str, str]] = {
     "duckdb": _STANDARD
     | {
         "number": "NULLIF(CAST({0} AS DOUBLE), CAST('NaN' AS DOUBLE))",  # here NaN is greater than every number
-        "datetime": "(EPOCH({0}::TIMESTAMP) / 86400)",
+        "datetime": "(EPOCH({0}) / 86400)",
         "remainder": "({0} % NULLIF({1}, 0))",
     },
     "postgresql": _STANDARD
@@ -59,6 +59,7 @@ class _Text(NamedTuple):
 
 def as_sql(results: Mapping[str, Node], table: str, dialect: Dialect, *, lower_case: bool) -> str:
     """The table's columns, and then the results."""
+    _refuse_what_case_would_confuse(in_order(results.values()), dialect, lower_case)
     source = ".".join(map(_identifier, table.split(".")))
     names = [_identifier(name) for name in results]
     if dialect == "duckdb":  # it would answer a subquery in each row by a join, and lose the rows' order
@@ -76,6 +77,16 @@ def as_sql(results: Mapping[str, Node], table: str, dialect: Dialect, *, lower_c
             )
         columns.append(f"(\n{writer.steps(None, f'SELECT {writer.texts[node].sql}')}\n) AS {name}")
     return f"SELECT source.*, {', '.join(columns)}\nFROM {source} AS source\n"
+
+
+def _refuse_what_case_would_confuse(nodes: Collection[Node], dialect: Dialect, lower_case: bool) -> None:
+    names = [node.data[0] for node in nodes if node.operation == "column"]
+    if dialect != "postgresql" and len({name.lower() for name in names}) < len(names):
+        raise RefusalError("invalid_request", f"Two columns differ only in case, which {dialect} ignores. Rename one.")
+    letters = "".join(str(node.data) for node in nodes if node.operation in ("position", "text"))
+    if dialect == "sqlite" and lower_case and any(letter.islower() and not letter.isascii() for letter in letters):
+        problem = "SQLite changes the case of ASCII letters only, so it cannot follow `letter_case`."
+        raise RefusalError("invalid_request", f"{problem} Fit to text that is already in lower case.")
 
 
 def _checked(text: str) -> str:
@@ -100,7 +111,7 @@ class _Writer:
             depth, step = max((p.depth for p in parts), default=0) + 1, max((p.step for p in parts), default=0)
             self.texts[node] = _Text(self._written(node, [part.sql for part in parts]), depth, step)
             if node.operation not in ("number", "text") and (n_uses > 1 or depth > _DEEPEST):
-                self.staged.append(name := f"_glm{len(self.staged) + 1}")
+                self.staged.append(name := f"glmserve_value_{len(self.staged) + 1}")
                 self._columns[step + 1].append(f"{self.texts[node].sql} AS {name}")
                 self.texts[node] = _Text(name, 0, step + 1)
 
@@ -109,8 +120,8 @@ class _Writer:
         for step in sorted(self._columns):
             columns = ",\n    ".join(["*"] * bool(source) + self._columns[step])
             origin = f"\n  FROM {source}" if source else ""
-            lines.append(f"_glm_step{step} AS (\n  SELECT {columns}{origin}{_FENCES[self._dialect]})")
-            source = f"_glm_step{step}"
+            lines.append(f"glmserve_step_{step} AS (\n  SELECT {columns}{origin}{_FENCES[self._dialect]})")
+            source = f"glmserve_step_{step}"
         return "WITH " + ",\n".join(lines) + f"\n{selection} FROM {source}" if lines else selection
 
     def _literal(self, value: float | str) -> str:

@@ -25,9 +25,12 @@ def back_up(source: Path, copy: Path) -> list[str]:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     draft, lost, before = copy / "unfinished.sqlite", list[str](), None
     while lost != before:  # a file that has gone was deleted meanwhile, if a new snapshot no longer names it
-        with closing(sqlite3.connect(source / SQLITE_FILE)) as live, closing(sqlite3.connect(draft)) as snapshot:
-            live.backup(snapshot)
-            names = [name for (name,) in snapshot.execute(_NAMED_FILES)]
+        try:
+            with closing(sqlite3.connect(source / SQLITE_FILE)) as live, closing(sqlite3.connect(draft)) as snapshot:
+                live.backup(snapshot)
+                names = [name for (name,) in snapshot.execute(_NAMED_FILES)]
+        except sqlite3.Error as error:
+            raise RefusalError("store_unavailable", f"The database was not copied: {error}. Delete {copy}.") from None
         before, lost = lost, [name for name in names if not _copied(source / name, copy / name)]
     for stale in {*copy.glob("*/*")} - {copy / name for name in names}:
         stale.unlink()

@@ -60,10 +60,10 @@ class Connections:
             yield connection
 
     def erase_log(self) -> None:
-        """SQLite's write-ahead log still holds what was deleted."""
+        """SQLite's write-ahead log still holds what was deleted. While another program reads it, it must stay."""
         with self.reading() as connection:
-            if self.is_sqlite:
-                connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
+            for pragma in ("busy_timeout=50", "wal_checkpoint(TRUNCATE)", _PRAGMAS[0]) if self.is_sqlite else ():
+                connection.exec_driver_sql(f"PRAGMA {pragma}")
 
     def sqlite_size(self) -> int:
         with self.reading() as connection:

@@ -45,7 +45,8 @@ class Database:
 
     def tidy(self) -> None:
         self.folder.sweep(self._is_recorded)
-        self.folder.keep_reserve()
+        with self.folder.using_reserve():
+            self.connections.erase_log()
 
     def close(self) -> None:
         for identifier in self.folder.marked():
@@ -97,6 +98,9 @@ class Database:
         if row is not None and row.fingerprint != receipt.fingerprint:
             problem = "This `Idempotency-Key` came before with another request."
             raise RefusalError("invalid_request", f"{problem} Give each request a key of its own.")
+        if row is not None and row.model_id and receipt.job_id:  # so that the job goes with the model
+            with self.connections.writing() as connection:
+                update_open(connection, receipt.job_id, status="succeeded", progress=1, model_id=row.model_id)
         return None if row is None else str(row.model_id or row.dataset_id)
 
     def dataset(self, dataset_id: str) -> Dataset:

@@ -23,6 +23,8 @@ class Folder:
         self.is_temporary, self.owner = path is None, secrets.token_hex(8)
         self.path = Path(tempfile.mkdtemp(prefix="glmserve-")) if path is None else path.resolve()
         self.scratch = self.path / "scratch" / self.owner
+        if self.path.exists():  # opening the database needs a little room too
+            self._free_reserve()
         for folder in (self.path, self.scratch.parent, self.path / "datasets", self.path / "results"):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._lock = self._lock_of(self.owner)
@@ -70,8 +72,7 @@ class Folder:
 
     @contextmanager
     def using_reserve(self) -> Iterator[None]:
-        if shutil.disk_usage(self.path).free < _RESERVE_BYTES:
-            (self.path / "reserve").unlink(missing_ok=True)
+        self._free_reserve()
         try:
             yield
         finally:
@@ -91,6 +92,10 @@ class Folder:
             shutil.rmtree(self.path)
         elif not self.marked():
             self._remove(self.scratch)
+
+    def _free_reserve(self) -> None:
+        if shutil.disk_usage(self.path).free < _RESERVE_BYTES:
+            (self.path / "reserve").unlink(missing_ok=True)
 
     def _remove(self, scratch: Path) -> None:
         shutil.rmtree(scratch, ignore_errors=True)

@@ -50,8 +50,14 @@ class Effects:
         }
         self.inputs = list(dict.fromkeys(name for names in self._inputs_of.values() for name in names))
         self._factors = {name for name in self.inputs if frame[name].type in ("text", "boolean")}
-        self._factors |= {basis.inputs[0] for basis in terms.bases if isinstance(basis, Categorical)}
         self._sample = {name: frame[name].values[:: max(1, frame.n_rows // 5000) | 1] for name in self.inputs}
+        for basis, names in zip(terms.bases, behind, strict=True):
+            if isinstance(
+                basis, Categorical
+            ):  # a factor of an expression, such as a month, may have many values behind it
+                self._factors |= {
+                    n for n in names if n in basis.inputs or len(np.unique(self._sample[n])) <= _MOST_LEVELS
+                }
 
     def most_marked(self, count: int) -> list[Effect]:
         """Of many inputs, those that move the prediction most."""
@@ -81,7 +87,7 @@ class Effects:
         if name in self._factors:
             values = _commonest(self._sample[name], _MOST_LEVELS)
             labels = [column.label(value) for value in values.tolist()]
-        effect = Effect(name, terms, values, labels, column.type == "datetime")
+        effect = Effect(name, terms, values, labels, has_dates(column))
         try:
             for label, changes in self._partner_values(name, terms):
                 effect.curves += self._curves(label, design := self._design({name: values, **changes}, len(values)))
@@ -128,6 +134,11 @@ class Effects:
         prediction = Prediction.of(fit, design, None)
         band = prediction.confidence_interval(self._subject.method.level) if fit.has_errors else None
         return [Curve(label, prediction.mean.value, band)]
+
+
+def has_dates(column: Column) -> bool:
+    """Such that an axis around them stays within the years 1 to 9999."""
+    return column.type == "datetime" and column.extent.low > -500_000 and column.extent.high < 2_500_000
 
 
 def _commonest(values: Array, count: int) -> Array:

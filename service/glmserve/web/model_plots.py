@@ -13,7 +13,7 @@ from glmserve.core.inference.coefficients import Coefficient
 from glmserve.schemas.diagnostics import BiasVariance
 from glmserve.web import charts
 from glmserve.web.charts import BLUE, GREY, RED, Chart, finished, line, new_axes, short
-from glmserve.web.effects import Effect
+from glmserve.web.effects import Effect, has_dates
 
 _MOST_WEIGHTS = 20
 
@@ -132,7 +132,7 @@ def bootstrap_fits(subject: Subject, result: BiasVariance, inputs: list[str]) ->
     axes = new_axes(
         inputs[0] if is_alone else "mean prediction",
         subject.name,
-        dates=is_alone and frame[inputs[0]].type == "datetime",
+        dates=is_alone and has_dates(frame[inputs[0]]),
     )
     if is_alone:
         charts.cloud(axes, x, subject.response.y)

@@ -1,6 +1,7 @@
 """One page about a model, which needs nothing from outside."""
 
 import re
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -49,7 +50,8 @@ def report(model_id: str, request: ReportRequest, context: Context) -> bytes:
 
     def draw(subject: Subject, result: TargetDiagnostics) -> None:
         if len(drawn) < _MOST_PLOTTED_TARGETS:
-            drawn[subject.name] = _plots(subject, result, options)
+            with suppress(ValueError, OverflowError):  # an axis cannot span numbers near 1e308; the page says so
+                drawn[subject.name] = _plots(subject, result, options)
 
     with charts.styled():
         checked = None

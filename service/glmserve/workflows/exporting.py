@@ -43,6 +43,10 @@ def export(model_id: str, request: ExportRequest, context: Context) -> bytes:
     if request.format == "sql":
         results = {name: node for own in formula.means().values() for name, node in own.items()}
         return as_sql(results, request.table, request.dialect, lower_case=model.spec.letter_case == "lower").encode()
+    if model.spec.letter_case == "lower" and any(value.type == "text" for value in formula.columns.values()):
+        raise RefusalError(
+            "invalid_request", "ONNX cannot follow `letter_case`. Fit to text that is already in lower case."
+        )
     if find_spec("onnx") is None:
         raise RefusalError("invalid_request", "The `onnx` format needs glmserve to be installed with its extra `onnx`.")
     from glmserve.exports.onnx_file import as_onnx

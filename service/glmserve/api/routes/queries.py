@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from fastapi import Depends, Request
-from pydantic import Field, field_validator
+from pydantic import ConfigDict, Field, field_validator
 
 from glmserve.core.errors import RefusalError, quote
 from glmserve.core.options import Options
@@ -18,6 +18,8 @@ NO_QUERY = [Depends(_refuse_a_query)]
 
 
 class NamePaging(Options):
+    model_config = ConfigDict(defer_build=False)  # FastAPI reads the fields at once
+
     limit: int = Field(100, ge=1, le=1000)
     """How many items to return."""
     cursor: str | None = None

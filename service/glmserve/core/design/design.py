@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
@@ -26,6 +27,7 @@ MOST_FOR_GRAM = 6000
 # Rows are written out in full about this many values at a time.
 _DENSE_VALUES = 2**19
 _FEW_ROWS = 256
+_PARTITION_ROWS, _MOST_PARTITIONS = 600_000, 256
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,7 @@ class Need:
 
 
 class Remote(Protocol):
-    """Other machines that sum over the blocks of a design of `least_rows` or more. Their sums come in order."""
+    """Other machines, which give each partition's sums, in order, for a design of `least_rows` or more."""
 
     least_rows: int
 
@@ -60,11 +62,9 @@ def memory_needed(n_rows: int, n_functions: int, n_targets: int) -> Need:
     )
 
 
-def added_up(results: Iterator[Sequence[Any]], heard: Callable[[int], None] = lambda done: None) -> list[Any]:
+def added_up(results: Iterator[Sequence[Any]]) -> list[Any]:
     totals = list(next(results))
-    heard(1)
-    for done, result in enumerate(results, 2):
-        heard(done)
+    for result in results:
         for index, item in enumerate(result):
             totals[index] += item
     return totals
@@ -119,8 +119,22 @@ class Design:
     def sum(self, function: Callable[[Block], Sequence[Any]], *, last: bool = False) -> list[Any]:
         """Add up, item by item, the new numbers or arrays that `function` returns. It may run on another machine."""
         if (cluster := remote.get()) is not None and self.n_rows >= cluster.least_rows:
-            return added_up(cluster.sums(self, function, last), lambda done: progress.reached(0))
-        return added_up(self.map(function, last=last), lambda done: progress.reached(last * done / len(self.spans)))
+            return added_up(cluster.sums(self, function, last))
+
+        def heard() -> Iterator[Sequence[Any]]:
+            for done, result in enumerate(self.map(function, last=last), 1):
+                progress.reached(last * done / len(self.spans))
+                yield result
+
+        results = heard()
+        return added_up(added_up(islice(results, blocks.stop - blocks.start)) for blocks in self.partitions)
+
+    @cached
+    def partitions(self) -> list[slice]:
+        """Runs of blocks that are summed first, here as on a cluster, so that both round alike."""
+        n_blocks = len(self.spans)
+        count = min(n_blocks, _MOST_PARTITIONS, 2 * -(-self.n_rows // (2 * _PARTITION_ROWS)))
+        return [slice(part * n_blocks // count, (part + 1) * n_blocks // count) for part in range(count)]
 
     def per_row(self, function: Callable[[Block], Floats], *, last: bool = False) -> Floats:
         result = np.empty(self.n_rows)

@@ -133,7 +133,13 @@ class Bootstrap:
         family, response = self.solution.family, self.response
         precision = np.ones(len(response.y)) if response.precision is None else response.precision
         distribution = family.distribution(family.link.safely(self.fitted.eta), precision, self._noise)
-        return replace(response, y=np.resize(distribution.draw(self.resampling.generator(replicate)), len(response.y)))
+        try:
+            drawn = distribution.draw(self.resampling.generator(replicate))
+        except ValueError:
+            raise RefusalError(
+                "invalid_data", "Some fitted means are too extreme to draw from. Use the method 'rows'."
+            ) from None
+        return replace(response, y=np.resize(drawn, len(response.y)))
 
     @cached_property
     def _noise(self) -> float:

@@ -29,7 +29,7 @@ def constant_variance(subject: Subject, tests: dict[str, Test]) -> Finding:
     trend = np.array(
         [np.ones(n_rows), (eta - eta.mean()) / (np.ptp(eta) or 1), standardized_powers(eta)[0].clip(max=9)]
     ).T
-    weights, _, rank, _ = np.linalg.lstsq(trend, excess, rcond=1e-8)
+    weights, _, rank, _ = np.linalg.lstsq(trend := np.nan_to_num(trend, posinf=0, neginf=0), excess, rcond=1e-8)
     by_fitted = chi_squared(float(np.sum((trend @ weights) ** 2)) / noise, int(rank) - 1)
     tests = (tests or {"breusch_pagan": by_terms}) | {"fitted_values": by_fitted}
     if not (by_terms["df"][0] or by_fitted["df"][0]):

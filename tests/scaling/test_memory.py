@@ -1,0 +1,53 @@
+"""Rows that far outgrow the memory limit."""
+
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from glmserve.core import spill
+from glmserve.core.limits import Limits
+from harness import Server
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="rows spill only on Linux")
+
+
+def test_spilled_arrays_keep_their_values(tmp_path, rng):
+    def work():
+        assert spill.expect(2, "Rows")
+        live = []
+        for turn in range(60):
+            array = np.zeros(rng.integers(1, 2_000_000))
+            assert not array.any()
+            array += turn
+            array.resize(rng.integers(1, 2_000_000), refcheck=False)
+            live.append((array, array.sum()))
+            live = [item for item in live if rng.random() < 0.8]
+        return live
+
+    outlasting = spill.within(tmp_path, Limits(memory_limit=1), work)
+    assert outlasting and all(array.sum() == total for array, total in outlasting)
+
+
+def test_every_step_stays_within_the_limit(tmp_path, policies):
+    limit, header, *body = 2**27, *policies.to_csv(index=False).encode().partition(b"\n")
+    file = header + body[0] + body[1] * 15
+
+    def steps(api):
+        dataset_id = api.upload(file)["dataset_id"]
+        model = api.fit(dataset_id=dataset_id, formula="y ~ bs(x, 8) + z + g", family="poisson", exposure="years")
+        api.diagnose(model, dataset_id=dataset_id)
+        return api.send_data(
+            "/predict", None, {"Accept": "text/csv"}, model_id=model["model_id"], dataset_id=dataset_id
+        )
+
+    with Server(tmp_path, memory_limit=limit, workers=1) as server, ThreadPoolExecutor(1) as pool:
+        (worker,), private = server.workers(), []
+        running = pool.submit(steps, server.api)
+        while not running.done():
+            private.append((memory := worker.memory_info()).rss - memory.shared)
+            time.sleep(0.005)
+        assert running.result().content.count(b"\n") == 15 * len(policies) + 1
+    assert max(private) - private[0] < limit

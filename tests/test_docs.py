@@ -13,7 +13,6 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import get_args
 
-import httpx
 import numpy as np
 import pandas as pd
 import pytest
@@ -158,7 +157,7 @@ def test_the_nightly_job_repeats_safely_holds_back_a_bad_model_and_prunes(recipe
     assert repeated == third == recipes.client.model("sales").id
     assert [model["model_id"] for model in recipes.client.models(tag="nightly")] == [bad, third, second]
     assert recipes.client.model(recipes.tariff.id)
-    with pytest.raises(httpx.HTTPStatusError, match=r"422|409"):
+    with pytest.raises(GlmserveError, match="Idempotency-Key"):
         recipes.nightly(recipes.history[:119])  # a night that has run, with changed data
 
 

@@ -58,9 +58,8 @@ class Client:
         idempotency_key: str | None = None,
         **fields: Any,
     ) -> Model:
-        model = Model(
-            self._json("POST", "/fit", progress, key=idempotency_key, **encoded(data, {"formula": formula, **fields}))
-        )
+        options = encoded(data, {"formula": formula, **fields}, repeatable=idempotency_key is not None)
+        model = Model(self._json("POST", "/fit", progress, key=idempotency_key, **options))
         announce(model.warnings)
         return model
 

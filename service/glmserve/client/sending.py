@@ -46,18 +46,21 @@ def as_text(fields: Mapping[str, Any]) -> dict[str, str]:
     return {name: v if isinstance(v, str) else _as_json(v).decode() for name, v in fields.items() if v is not None}
 
 
-def encoded(data: Data | None, fields: Mapping[str, Any]) -> dict[str, Any]:
+def encoded(data: Data | None, fields: Mapping[str, Any], *, repeatable: bool = False) -> dict[str, Any]:
+    """If `repeatable`, equal rows give equal bytes in any run, at the cost of a copy."""
     if isinstance(data, Dataset):
         return encoded(None, {**fields, "dataset_id": data.id})
-    return _encoded(_as_columns(data), fields)
+    return _encoded(_as_columns(data), fields, repeatable)
 
 
-def _encoded(data: Any, fields: Mapping[str, Any]) -> dict[str, Any]:
+def _encoded(data: Any, fields: Mapping[str, Any], repeatable: bool) -> dict[str, Any]:
     if data is None or (few := _few_rows(data)):
         body = _as_json(fields if data is None else {**fields, "data": orjson.Fragment(few or "")})
         return {"content": body, "headers": {"Content-Type": "application/json"}}
     is_file = isinstance(data, str | os.PathLike)
-    file = Body(Path(data) if is_file else pa.py_buffer(data) if isinstance(data, bytes) else _as_arrow(data))
+    file = Body(
+        Path(data) if is_file else pa.py_buffer(data) if isinstance(data, bytes) else _as_arrow(data, repeatable)
+    )
     if is_file and not file.size:  # a pipe has no size until it has been read
         file = Body(pa.py_buffer(b"".join(file)))
     if sum(map(len, (texts := as_text(fields)).values())) > _LONGEST_QUERY:
@@ -93,7 +96,7 @@ def _as_columns(data: Any) -> Any:
     return data
 
 
-def _as_arrow(data: Any) -> pa.Buffer:
+def _as_arrow(data: Any, repeatable: bool) -> pa.Buffer:
     if isinstance(data, Sequence):
         data = {name: [row.get(name) for row in data] for name in dict.fromkeys(name for row in data for name in row)}
     try:
@@ -104,6 +107,10 @@ def _as_arrow(data: Any) -> pa.Buffer:
         data = data.reset_index() if any(getattr(getattr(data, "index", None), "names", ())) else data
         names = data if isinstance(data, Mapping) else data.columns
         table = pa.table({str(name): _column(data[name]) for name in names})
+    if repeatable:  # a slice is otherwise padded with the rows that follow it
+        table = pa.table(
+            [pa.concat_arrays([*c.chunks, pa.array([], c.type)]) for c in table.columns], table.column_names
+        )
     sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, table.schema) as writer:
         writer.write_table(table)

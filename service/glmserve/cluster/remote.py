@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from glmserve.cluster.shipping import Shipper, forget
 from glmserve.core import progress
@@ -94,8 +95,9 @@ def _version() -> str:
 
 
 @cache
-def _reuse_memory() -> None:
-    """Dask has glibc return memory at once, so that each block's vectors would be paged in anew."""
+def _prepare_process() -> None:
+    """As for the server's own workers. Dask has glibc return memory at once, which would page each block in anew."""
+    threadpool_limits(1)
     with suppress(AttributeError, OSError, TypeError):
         for setting, size in {-1: 2**28, -3: 2**25}.items():  # the thresholds for trimming and for mapping
             ctypes.CDLL(None).mallopt(setting, size)
@@ -105,7 +107,7 @@ def _partial_sums(sender: str, message: bytes, blocks: slice, last: bool) -> lis
     """Runs on a Dask worker."""
     if sender != _version():
         raise ImportError
-    _reuse_memory()
     design, function = pickle.loads(message)
+    _prepare_process()
     with np.errstate(all="ignore"):
         return added_up(function(design.block(rows, last=last)) for rows in design.spans[blocks])

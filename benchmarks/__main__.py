@@ -3,11 +3,12 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks import machine, workloads
+from benchmarks import machine, summary, workloads
 from benchmarks.client import ServerError
 from benchmarks.context import Context
 from benchmarks.peers.field import Field
 from benchmarks.problems import PROBLEMS
+from benchmarks.report import Table
 from benchmarks.server import serve
 from benchmarks.suites import SUITES, Section
 
@@ -26,11 +27,13 @@ def parse_arguments() -> argparse.Namespace:
     return arguments
 
 
-def run_section(section: Section, context: Context) -> bool:
+def run_section(section: Section, context: Context, results: list[summary.Result]) -> bool:
     """Prints a section's tables. A refused request ends the section, not the run."""
     try:
         for table in section(context):
-            if table.rows:
+            if not isinstance(table, Table):
+                results.append(table)
+            elif table.rows:
                 print(table.markdown(), flush=True)
     except ServerError as error:
         print(f"**{section.__name__} failed:** {error}\n", flush=True)
@@ -43,11 +46,15 @@ def run_section(section: Section, context: Context) -> bool:
 def main() -> int:
     arguments = parse_arguments()
     sections = [section for name in arguments.suites or SUITES for section in SUITES[name]]
+    results: list[summary.Result] = []
     print(f"# glmserve benchmarks\n\n{machine.describe()}", flush=True)
     with TemporaryDirectory(prefix="glmserve-bench-") as folder, serve(Path(folder)) as server:
         field = Field(Path(folder), enabled=not arguments.no_peers)
         context = Context(server, arguments.rows, tuple(arguments.only or NAMES), field, Path(folder))
-        failures = sum(not run_section(section, context) for section in sections)
+        failures = sum(not run_section(section, context, results) for section in sections)
+    print(f"## Results\n\n{summary.markdown(results)}")
+    if len(sys.argv) == 1 and not failures:
+        summary.write(results, machine.describe())
     return 1 if failures else 0
 
 

@@ -3,7 +3,7 @@
 import time
 from dataclasses import dataclass
 from http.client import HTTPConnection
-from typing import Any
+from typing import Any, BinaryIO
 from urllib.parse import urlencode
 
 import orjson
@@ -29,7 +29,7 @@ class ServerError(Exception):
 class Request:
     method: str
     path: str
-    body: bytes | None = None
+    body: bytes | BinaryIO | None = None
     content_type: str = "application/json"
     headers: tuple[tuple[str, str], ...] = ()
 
@@ -62,7 +62,7 @@ def deviance_of(reply: Json) -> float:
 class Client:
     def __init__(self, port: int) -> None:
         self.port = port
-        self._connection = HTTPConnection(HOST, port, timeout=300)
+        self._connection = HTTPConnection(HOST, port, timeout=600, blocksize=2**20)
         self._last_used = time.monotonic()
         self._created: list[str] = []
 
@@ -96,6 +96,10 @@ class Client:
 
     def upload(self, frame: pl.DataFrame) -> str:
         return str(self.send(Request("POST", "/datasets", to_arrow(frame), ARROW))["dataset_id"])
+
+    def forget_models(self) -> None:
+        """For models that were deleted some other way."""
+        self._created = [path for path in self._created if not path.startswith("/models")]
 
     def delete_created(self) -> None:
         """Newest first, so that models go before the datasets they use."""

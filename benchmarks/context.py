@@ -25,11 +25,11 @@ class Context:
     def client(self) -> Client:
         return self.server.client
 
-    def workloads(self) -> Iterator[tuple[Workload, pl.DataFrame]]:
+    def workloads(self, among: tuple[Workload, ...] = WORKLOADS) -> Iterator[tuple[Workload, pl.DataFrame]]:
         """Each selected workload with its data. What one leaves on the server is deleted before the next."""
-        for workload in WORKLOADS:
+        for workload in among:
             if workload.name in self.selected:
-                yield workload, generate(workload, self.rows)
+                yield workload, generate(workload, round(self.rows * workload.share))
                 self.client.delete_created()
 
     def stored_fit(self, workload: Workload, frame: pl.DataFrame) -> Json:

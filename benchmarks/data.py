@@ -7,7 +7,7 @@ import polars as pl
 from numpy.typing import NDArray
 from scipy.special import expit
 
-from benchmarks.workloads import TARGET, TWEEDIE_POWER, Family, Workload
+from benchmarks.workloads import TARGET, THETA, TWEEDIE_POWER, Family, Workload
 
 Floats = NDArray[np.float64]
 
@@ -17,17 +17,18 @@ NEIGHBOUR_CORRELATION = 0.6
 def generate(workload: Workload, rows: int) -> pl.DataFrame:
     rng = np.random.default_rng(0)
     scores = correlated_scores(rng, workload.n_numbers, rows)
-    scales = rng.permutation(np.logspace(-2, 3, workload.n_numbers))
+    scales = rng.permutation(np.logspace(*((0, 0) if workload.basis == "fourier" else (-2, 3)), workload.n_numbers))
     centres = rng.uniform(0, 3, workload.n_numbers)
     columns = dict(zip(workload.numbers, (scores + centres[:, None]) * scales[:, None], strict=True))
 
     slopes = rng.normal(0, 0.5 / np.sqrt(workload.n_numbers), workload.n_numbers)
-    eta = slopes @ (np.sin(2 * scores) if workload.splines else scores) - 0.5
+    eta = slopes @ (np.sin(2 * scores) if workload.curved else scores) - 0.5
     for name, count in zip(workload.factors, workload.levels, strict=True):
         codes = zipf_codes(rng, count, rows)
         columns[name] = pl.Series([f"L{level:03}" for level in range(count)]).gather(codes)
         eta += rng.normal(0, 0.2, count)[codes]
-    return pl.DataFrame({**columns, TARGET: _draw_target(rng, workload.family, eta)})
+    frame = pl.DataFrame(columns | {name: _draw_target(rng, workload.family, eta) for name in workload.targets})
+    return frame.sort(workload.factors[:1] or TARGET) if workload.is_sorted else frame
 
 
 def to_arrow(frame: pl.DataFrame) -> bytes:
@@ -56,6 +57,12 @@ def _draw_target(rng: np.random.Generator, family: Family, eta: Floats) -> Float
             return rng.binomial(1, expit(eta))
         case "poisson":
             return rng.poisson(np.exp(eta))
+        case "gamma":
+            return rng.gamma(2, np.exp(eta) / 2)
+        case "inverse_gaussian":
+            return rng.wald(np.exp(eta), 3)
+        case "negative_binomial":
+            return rng.negative_binomial(THETA, THETA / (THETA + np.exp(eta)))
         case "tweedie":
             # A Poisson number of gamma amounts, with dispersion 1.
             mean, p = np.exp(eta), TWEEDIE_POWER

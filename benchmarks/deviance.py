@@ -1,10 +1,12 @@
 """One deviance formula for every peer, so that each is held to the same answer as the service."""
 
+import numpy as np
+from scipy.special import xlogy
 from sklearn.metrics import log_loss, mean_tweedie_deviance
 
 from benchmarks import report
 from benchmarks.data import Floats
-from benchmarks.workloads import TWEEDIE_POWER, Family
+from benchmarks.workloads import THETA, TWEEDIE_POWER, Family
 
 TOLERANCE = 1e-6
 
@@ -13,7 +15,9 @@ def of_means(family: Family, y: Floats, means: Floats) -> float:
     means = means.astype(float)
     if family == "binomial":
         return 2 * float(log_loss(y, means, normalize=False))
-    power = {"gaussian": 0, "poisson": 1, "tweedie": TWEEDIE_POWER}[family]
+    if family == "negative_binomial":
+        return 2 * float((xlogy(y, y / means) - (y + THETA) * np.log((y + THETA) / (means + THETA))).sum())
+    power = {"gaussian": 0, "poisson": 1, "gamma": 2, "inverse_gaussian": 3, "tweedie": TWEEDIE_POWER}[family]
     return len(y) * float(mean_tweedie_deviance(y, means, power=power))
 
 

@@ -27,7 +27,7 @@ class Field:
     def __init__(self, folder: Path, enabled: bool) -> None:
         self.enabled = enabled
         self._file = folder / "peers.arrow"
-        self._outcomes: dict[tuple[Peer, Workload], Outcome] = {}
+        self._outcomes: dict[tuple[Peer, Workload, int], Outcome] = {}
 
     def race(self, workload: Workload, frame: pl.DataFrame, deviance: float, standard_errors: bool) -> list[Entry]:
         """The peers that give standard errors, or else those run for their estimates alone."""
@@ -36,12 +36,12 @@ class Field:
         peers = [peer for peer in PEERS if peer.standard_errors == standard_errors and peer.suits(workload)]
         frame.write_ipc(self._file)
         for peer in peers:
-            if (peer, workload) not in self._outcomes:
+            if (peer, workload, frame.height) not in self._outcomes:
                 print(f"{workload.name}: timing {peer.library} ({peer.settings})", file=sys.stderr)
-                self._outcomes[peer, workload] = trial.run(peer, Task(workload, self._file, deviance))
+                self._outcomes[peer, workload, frame.height] = trial.run(peer, Task(workload, self._file, deviance))
         # Left in place, the file would be flushed to disk while something else is timed.
         self._file.unlink()
-        return [Entry(peer, self._outcomes[peer, workload]) for peer in peers]
+        return [Entry(peer, self._outcomes[peer, workload, frame.height]) for peer in peers]
 
     def challenge(self, rivals: tuple[Rival, ...], frame: pl.DataFrame, goal: Goal) -> list[Entry]:
         """The rivals on a smooth, penalised or wide problem."""

@@ -31,7 +31,10 @@ def one_row_rate(workload: Workload, frame: pl.DataFrame, folder: Path) -> float
     inputs, port = frame.drop(TARGET), free_port()
     folder.mkdir()
     joblib.dump(
-        make_pipeline(coding, PoissonRegressor(alpha=0)).fit(inputs.to_pandas(), frame[TARGET]), folder / "model.joblib"
+        make_pipeline(coding, PoissonRegressor(alpha=0, solver="newton-cholesky")).fit(
+            inputs.to_pandas(), frame[TARGET]
+        ),
+        folder / "model.joblib",
     )
     settings = {"host": "127.0.0.1", "http_port": port, "grpc_port": free_port(), "metrics_port": free_port()}
     (folder / "settings.json").write_bytes(orjson.dumps({**settings, "parallel_workers": 0, "debug": False}))

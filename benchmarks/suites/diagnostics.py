@@ -1,6 +1,7 @@
 """Diagnostics and robust covariances against the service's own fit, and a bias-variance sweep against mlxtend."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -14,9 +15,10 @@ from benchmarks.client import json_request
 from benchmarks.context import Context
 from benchmarks.peers.with_sklearn import least_squares
 from benchmarks.report import Table
+from benchmarks.summary import Result
 from benchmarks.workloads import SWEEP, TARGET
 
-CHECKS_TARGET = 3
+GROUP, CHECKS_TARGET = "Diagnostics", 3
 CLUSTERS = 1000
 COVARIANCES = ({"type": "HC3"}, {"type": "cluster", "by": "cluster"})
 
@@ -27,39 +29,40 @@ REPLICATES = 200
 DEGREES = range(1, 11)
 
 
-def checks(context: Context) -> Iterator[Table]:
-    table = Table(
-        f"Default diagnostics on {context.rows:,} rows",
-        "Against the service's own time to fit the model.",
-        ["Workload", "Fit", "Diagnostics", f"In fits (≤ {CHECKS_TARGET}×)"],
-    )
-    for workload, frame in context.workloads():
-        fit = context.client.best(json_request("/fit", context.stored_fit(workload, frame)))
-        seconds = context.client.best(json_request("/diagnostics", {"model_id": fit.value["model_id"]})).seconds
-        verdict = report.at_most(seconds / fit.seconds, CHECKS_TARGET)
-        table.rows.append([workload.name, report.duration(fit.seconds), report.duration(seconds), verdict])
-    yield table
-
-
-def covariances(context: Context) -> Iterator[Table]:
-    table = Table(
-        f"Robust covariances on {context.rows:,} rows",
-        f"The time that each adds to the plain fit. Rows fall at random into {CLUSTERS:,} clusters.",
-        ["Workload", "Plain fit", "HC3 adds", "In fits (≤ 1×)", "Cluster adds", "In fits (≤ 1×)"],
-    )
+def checks(context: Context) -> Iterator[Table | Result]:
+    """Against the service's own time to fit the model. Rows fall into clusters at random."""
+    results = []
     for workload, frame in context.workloads():
         clusters = np.random.default_rng(1).integers(CLUSTERS, size=frame.height)
         body = context.stored_fit(workload, frame.with_columns(cluster=clusters))
-        plain = context.client.best(json_request("/fit", body)).seconds
-        row = [workload.name, report.duration(plain)]
+        fit = context.client.best(json_request("/fit", body))
+        checking = context.client.best(json_request("/diagnostics", {"model_id": fit.value["model_id"]})).seconds
+        costs = {"Default diagnostics": (checking, CHECKS_TARGET)}
         for covariance in COVARIANCES:
-            extra = context.client.best(json_request("/fit", {**body, "covariance": covariance})).seconds - plain
-            row += [report.duration(extra), report.at_most(extra / plain, 1)]
-        table.rows.append(row)
-    yield table
+            extra = context.client.best(json_request("/fit", {**body, "covariance": covariance})).seconds - fit.seconds
+            costs[f"The time that {covariance['type']} errors add"] = max(extra, 1e-3), 1
+        results += [
+            Result(
+                group,
+                workload.title,
+                report.duration(seconds),
+                f"{fits} × {report.duration(fit.seconds)} for the fit",
+                fits * fit.seconds / seconds,
+            )
+            for group, (seconds, fits) in costs.items()
+        ]
+    for group in sorted({result.group for result in results}):
+        worst = min((result for result in results if result.group == group), key=lambda result: result.ratio)
+        yield replace(worst, group=GROUP, case=f"{group}, at worst ({worst.case})")
+    yield Table(
+        "Diagnostics and robust errors",
+        "",
+        ["What", "Workload", "Time", "Allowed"],
+        [[r.group, r.case, r.ours, r.against] for r in results],
+    )
 
 
-def sweep(context: Context) -> Iterator[Table]:
+def sweep(context: Context) -> Iterator[Result]:
     if SWEEP not in context.selected:
         return
     rng = np.random.default_rng(0)
@@ -72,14 +75,9 @@ def sweep(context: Context) -> Iterator[Table]:
         loops = (partial(_mlxtend_sweep, model, training, held_out) for model in (LinearRegression(), least_squares()))
         theirs = min(map(timing.best, loops), key=lambda timed: timed.seconds)
         seconds, gap = theirs.seconds, float(np.max(np.abs(np.divide(theirs.value, ours.value) - 1)))
-    verdict = report.at_least(report.ratio(seconds, ours.seconds), SWEEP_TARGET)
-    yield Table(
-        "A bias-variance sweep",
-        f"Polynomial degrees {DEGREES[0]} to {DEGREES[-1]} with {REPLICATES} replicates, on {TRAINING_ROWS:,} training "
-        f"and {HELD_OUT_ROWS:,} held-out rows. Each side draws its own replicates, so the errors differ a little.",
-        ["glmserve", "mlxtend", f"Ratio (≥ {SWEEP_TARGET}×)", "Largest relative gap in error"],
-        [[report.duration(ours.seconds), report.duration(seconds), verdict, report.difference(gap)]],
-    )
+    case = f"A bias–variance sweep: {len(DEGREES)} degrees, {REPLICATES} replicates"
+    against = f"{report.duration(seconds)} mlxtend" + ("" if gap is None else f", whose errors are within {gap:.1%}")
+    yield Result(GROUP, case, report.duration(ours.seconds), against, report.ratio(seconds, ours.seconds), SWEEP_TARGET)
 
 
 def _our_sweep(context: Context, training: pl.DataFrame, held_out: pl.DataFrame) -> timing.Timed[list[float]]:
@@ -103,4 +101,4 @@ def _mlxtend_sweep(model: BaseEstimator, training: pl.DataFrame, held_out: pl.Da
     return errors
 
 
-SECTIONS = (checks, covariances, sweep)
+SECTIONS = (checks, sweep)

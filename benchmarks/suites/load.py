@@ -20,12 +20,12 @@ from benchmarks.client import ARROW, HOST, Client, Json, Request, json_request
 from benchmarks.context import Context
 from benchmarks.data import generate, to_arrow
 from benchmarks.peers import with_mlserver
-from benchmarks.rate import CONNECTIONS, rate
-from benchmarks.report import Table
+from benchmarks.rate import rate
 from benchmarks.server import free_port
+from benchmarks.summary import Result
 from benchmarks.workloads import POISSON_FACTORS, TARGET
 
-SOAK_MINUTES = 10
+GROUP, SOAK_MINUTES = "Scoring and load", 10
 _ASYNC = (("Prefer", "respond-async"),)
 
 
@@ -39,7 +39,7 @@ def _in_bulk(model: Json, frame: pl.DataFrame) -> Request:
     )
 
 
-def scoring(context: Context) -> Iterator[Table]:
+def scoring(context: Context) -> Iterator[Result]:
     client, frame = context.client, generate(POISSON_FACTORS, context.rows)
     fit = json_request("/fit", context.stored_fit(POISSON_FACTORS, frame))
     model = client.send(fit)
@@ -49,35 +49,16 @@ def scoring(context: Context) -> Iterator[Table]:
     slowest = _latency_beside(client, one_row, [fit, upload])
     bulk = _in_bulk(model, frame)
     scored = timing.best(lambda: pl.read_ipc(io.BytesIO(client.exchange(bulk)[1])))
-    rows = [
-        ["one row, against /health (≥ 0.3×)", f"{ours:,.0f} /s", f"{idle:,.0f} /s", report.at_least(ours / idle, 0.3)],
-        ["one row's p99 under load (≤ 50 ms)", report.judged(report.duration(slowest), slowest <= 0.05), "", ""],
-    ]
+    shown = f"{ours:,.0f} a second"
+    yield Result(GROUP, "One row of 13 inputs", shown, f"0.3 × {idle:,.0f} a second for `/health`", ours / idle / 0.3)
+    yield Result(GROUP, "Its p99 beside large fits and JSON uploads", report.duration(slowest), "50 ms", 0.05 / slowest)
     if context.field.enabled:
         theirs = with_mlserver.one_row_rate(POISSON_FACTORS, frame.head(50_000), context.folder / "mlserver")
-        rows.append(
-            [
-                "one row, against MLServer (≥ 15×)",
-                f"{ours:,.0f} /s",
-                f"{theirs:,.0f} /s",
-                report.at_least(ours / theirs, 15),
-            ]
-        )
+        yield Result(GROUP, "One row, against MLServer", shown, f"{theirs:,.0f} a second", ours / theirs, 15)
         in_process, echo = _glum_seconds(frame), _echo_seconds(bulk, len(to_arrow(scored.value)))
-        rows.append(
-            [
-                f"{context.rows:,} rows as Arrow, over glum plus an echo (≤ 2×)",
-                report.duration(scored.seconds),
-                f"{report.duration(in_process)} + {report.duration(echo)}",
-                report.at_most(scored.seconds / (in_process + echo), 2),
-            ]
-        )
-    note = (
-        f"The model has 13 inputs. Rates are over {CONNECTIONS} connections. The load is one client that repeats the "
-        f"large fit, and one that uploads {report.size(len(upload.body))} of JSON. The echo takes and gives the same "
-        "numbers of bytes as the prediction."
-    )
-    yield Table("Scoring", note, ["Measure", "glmserve", "Compared with", "Ratio"], rows)
+        against = f"2 × ({report.duration(in_process)} glum + {report.duration(echo)} for an echo)"
+        ratio = 2 * (in_process + echo) / scored.seconds
+        yield Result(GROUP, f"{context.rows:,} rows, Arrow in and out", report.duration(scored.seconds), against, ratio)
 
 
 def _latency_beside(client: Client, request: Request, load: list[Request]) -> float:
@@ -126,7 +107,7 @@ def _echo_seconds(request: Request, reply_size: int) -> float:
             process.kill()
 
 
-def soak(context: Context) -> Iterator[Table]:
+def soak(context: Context) -> Iterator[Result]:
     frame, statuses = generate(POISSON_FACTORS, 100_000), Counter[int]()
     spec, small = POISSON_FACTORS.request(), frame.head(2000)
     stored = context.stored_fit(POISSON_FACTORS, frame)
@@ -158,19 +139,16 @@ def soak(context: Context) -> Iterator[Table]:
         statuses += user.result()
     early, late = (int(np.median(part)) for part in np.array_split(memory, 5)[1::3])
     faults = sum(count for status, count in statuses.items() if status >= 500)
-    yield Table(
-        f"A soak of {SOAK_MINUTES} minutes",
-        "Four clients fit, predict, diagnose, upload, cancel jobs and delete. Memory is the median private memory of "
-        "all processes in the second and in the last fifth of the time.",
-        ["Requests", "5xx", "Memory early", "Memory late"],
-        [
-            [
-                f"{statuses.total():,}",
-                report.judged(str(faults), not faults),
-                report.size(early),
-                report.judged(report.size(late), late < 1.1 * early),
-            ]
-        ],
+    case = f"A soak of {SOAK_MINUTES} minutes"
+    yield Result(
+        GROUP, f"{case}: 5xx replies", f"{faults} in {statuses.total():,} requests", "none", 0 if faults else None
+    )
+    yield Result(
+        GROUP,
+        f"{case}: private memory at the end",
+        report.size(late),
+        f"1.1 × {report.size(early)} early on",
+        1.1 * early / late,
     )
 
 

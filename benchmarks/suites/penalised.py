@@ -16,6 +16,7 @@ from benchmarks.peers.field import Entry, fastest
 from benchmarks.peers.rival import Goal, Rival
 from benchmarks.problems import FACTOR, Problem
 from benchmarks.report import Table
+from benchmarks.summary import Result
 from benchmarks.workloads import TARGET
 
 TARGET_SMOOTHS = 3
@@ -59,7 +60,7 @@ class Run:
         detail: tuple[str, float] | None = None,
         target: float = TARGET_OTHERS,
         tolerance: float = deviance.TOLERANCE,
-    ) -> Table:
+    ) -> Iterator[Table | Result]:
         """A row for the service and one for each rival. `detail` names one more figure to compare, and gives ours."""
         reached = deviance_of(self.reply) + 2 * self.frame.height * penalty
         goal = Goal(self.problem.name, reached * (1 + tolerance), chosen or {})
@@ -81,8 +82,15 @@ class Run:
                 *(report.difference(outcome.tolerance), outcome.fault or ""),
             ]
 
-        return Table(
+        title, ratio = (
             f"{self.problem.title}, {self.frame.height:,} rows",
+            report.ratio(best.outcome.seconds, self.seconds),
+        )
+        yield Result(
+            "Smooths, penalties and wide models", title, report.duration(self.seconds), str(best), ratio, target
+        )
+        yield Table(
+            title,
             f"A peer counts when its deviance, with any penalty, is at most {tolerance:.0e} above glmserve's. {note}",
             [
                 *("Library", "Settings", "Time", f"Ratio (≥ {target}×)", "Excess deviance"),
@@ -96,12 +104,14 @@ class Run:
         )
 
 
-def _section(problem: Problem) -> Callable[[Callable[[Run], Iterator[Table]]], Callable[[Context], Iterator[Table]]]:
+def _section(
+    problem: Problem,
+) -> Callable[[Callable[[Run], Iterator[Table | Result]]], Callable[[Context], Iterator[Table | Result]]]:
     """Makes a section that fits the problem, if it is selected, and hands the fit on to be compared."""
 
-    def decorate(compare: Callable[[Run], Iterator[Table]]) -> Callable[[Context], Iterator[Table]]:
+    def decorate(compare: Callable[[Run], Iterator[Table | Result]]) -> Callable[[Context], Iterator[Table | Result]]:
         @wraps(compare)
-        def section(context: Context) -> Iterator[Table]:
+        def section(context: Context) -> Iterator[Table | Result]:
             if problem.name not in context.selected:
                 return
             frame = problem.generate(context.rows)
@@ -115,8 +125,8 @@ def _section(problem: Problem) -> Callable[[Callable[[Run], Iterator[Table]]], C
 
 
 @_section(problems.SMOOTHS)
-def smooths(run: Run) -> Iterator[Table]:
-    yield run.against(
+def smooths(run: Run) -> Iterator[Table | Result]:
+    yield from run.against(
         with_r.SMOOTHS + penalised.SMOOTHS,
         "Each library chooses the smoothness by REML, for splines of its own.",
         detail=("edf", run.fit["statistics"]["edf"]),
@@ -126,9 +136,9 @@ def smooths(run: Run) -> Iterator[Table]:
 
 
 @_section(problems.LASSO)
-def lasso(run: Run) -> Iterator[Table]:
+def lasso(run: Run) -> Iterator[Table | Result]:
     strength, path = run.fit["penalty"]["strength"], run.fit["penalty"]["path"]
-    yield run.against(
+    yield from run.against(
         with_r.LASSO,
         f"Both are taken at the strength that glmserve chose, {strength:.3g}, from a path of {len(path)}. The held-out "
         "deviance is the least along each library's path, on its own folds.",
@@ -139,11 +149,11 @@ def lasso(run: Run) -> Iterator[Table]:
 
 
 @_section(problems.RIDGE)
-def ridge(run: Run) -> Iterator[Table]:
+def ridge(run: Run) -> Iterator[Table | Result]:
     peak = run.context.server.peak_memory(lambda: run.context.client.send(run.request))
     beyond = peak - int(run.frame.estimated_size())
     memory = report.judged(f"{report.size(beyond)} of {report.size(MEMORY_ALLOWANCE)}", beyond <= MEMORY_ALLOWANCE)
-    yield run.against(
+    yield from run.against(
         penalised.RIDGE,
         f"The factor has {run.frame[FACTOR].n_unique():,} levels and the strength is {problems.RIDGE_STRENGTH}. The "
         f"peak PSS of all the server's processes, less the dataset's size, is {memory}.",
@@ -152,14 +162,14 @@ def ridge(run: Run) -> Iterator[Table]:
 
 
 @_section(problems.MULTINOMIAL)
-def multinomial(run: Run) -> Iterator[Table]:
-    yield run.against(penalised.MULTINOMIAL, "Only glmserve gives standard errors.")
+def multinomial(run: Run) -> Iterator[Table | Result]:
+    yield from run.against(penalised.MULTINOMIAL, "Only glmserve gives standard errors.")
 
 
 @_section(problems.BUMPS)
-def bumps(run: Run) -> Iterator[Table]:
+def bumps(run: Run) -> Iterator[Table | Result]:
     note = "The peer's time includes evaluating the bumps, but not placing them."
-    yield run.against(penalised.BUMPS, note, chosen=run.reply["terms"][-1]["learned"])
+    yield from run.against(penalised.BUMPS, note, chosen=run.reply["terms"][-1]["learned"])
 
 
 SECTIONS = (smooths, lasso, ridge, multinomial, bumps)

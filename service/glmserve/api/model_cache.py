@@ -40,4 +40,6 @@ class ModelCache:
         stored = self._store.model(model_id)
         if len(stored) > _LARGEST_MODEL:
             return None, 2**10
-        return StoredModel.from_bytes(stored, model_id), 2**16 + 8 * len(stored)
+        model = StoredModel.from_bytes(stored, model_id)
+        size = 2**16 + 8 * len(stored) + sum(fit.root.nbytes for fit in model.fits.values())
+        return (model, size) if size <= 10 * _LARGEST_MODEL else (None, 2**10)

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable
 
 import numpy as np
 
+from glmserve.core import spill
 from glmserve.core.arrays import Bools, Floats, Ints
 from glmserve.core.columns import Column
 from glmserve.core.errors import RefusalError, listing, quote, suggestion
@@ -48,6 +49,7 @@ class Frame:
         return positions if self.origin is None else self.origin[positions]
 
     def take(self, rows: Ints) -> "Frame":
+        spill.expect(16 * len(rows) * len(self.columns), f"A copy of {len(rows):,} rows")
         taken = ordered_map(lambda column: column.take(rows), list(self.columns.values()), len(rows))
         return Frame(dict(zip(self.columns, taken, strict=True)), len(rows), self.limits, self.row_numbers(rows))
 
@@ -111,6 +113,7 @@ class Frame:
             )
 
     def _evaluate(self, variable: str) -> Column:
+        spill.expect(8 * self.n_rows * (len(self._computed) + 8), f"The expression {quote(variable)}")
         tree = parse(variable, self.limits)
         inputs = {name: self.columns[name] for name in columns_behind([variable], self.columns, self.limits)}
         for name, column in inputs.items():

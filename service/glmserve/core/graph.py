@@ -234,19 +234,19 @@ def atan(x: Node) -> Node:
 
 
 @cache
-def _tail_series() -> Floats:
+def normal_tail_series() -> Floats:
     """(a + 4)·exp(a²/2)·Φ(-a) as a polynomial in t = (a - 4)/(a + 4), in which it is smooth from a = 0 to ∞."""
 
     def scaled(t: Floats) -> Floats:
         a = 4 * (1 + t) / (1 - t)
         return np.asarray((a + 4) * erfcx(a / np.sqrt(2)) / 2)
 
-    return np.asarray(Chebyshev.interpolate(scaled, 22).convert(kind=Polynomial).coef)
+    return np.asarray(Chebyshev.interpolate(scaled, 23).convert(kind=Polynomial).coef)
 
 
 def normal_cdf(x: Node) -> Node:
     a = abs(x)
-    tail = exp(a * a * -0.5) * horner((a - 4) / (a + 4), _tail_series()) / (a + 4)
+    tail = exp(a * a * -0.5) * horner((a - 4) / (a + 4), normal_tail_series()) / (a + 4)
     return where(x < 0, tail, 1 - tail)
 
 

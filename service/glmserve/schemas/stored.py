@@ -42,6 +42,10 @@ class StoredModel(BaseModel):
 
         def refer(array: Any) -> dict[str, Any]:
             offset = sum(map(len, arrays))
+            if array.size > 10_000 and 4 * np.count_nonzero(is_set := array != 0) < array.size:  # a wide factor's root
+                places = np.flatnonzero(is_set)
+                arrays.append(np.append(places, array.flat[places]).astype("<f8").tobytes())
+                return {"offset": offset, "shape": array.shape, "n_nonzero": len(places)}
             arrays.append(array.astype("<f8", copy=False).tobytes())
             return {"offset": offset, "shape": array.shape}
 
@@ -64,6 +68,13 @@ class StoredModel(BaseModel):
             raise RefusalError("data_unavailable", "This model was stored by a later glmserve. Upgrade the server.")
 
         def fetch(place: dict[str, Any]) -> Any:
+            if "n_nonzero" in place:
+                places, values = np.frombuffer(stored, "<f8", 2 * place["n_nonzero"], end + place["offset"]).reshape(
+                    2, -1
+                )
+                array = np.zeros(place["shape"])
+                array.flat[places.astype(np.intp)] = values
+                return array
             return np.frombuffer(stored, "<f8", prod(place["shape"]), end + place["offset"]).reshape(place["shape"])
 
         return cls.model_validate(head["model"], context=fetch)

@@ -74,6 +74,5 @@ def open_dataset(stored: pa.Buffer) -> Table:
     head = orjson.loads(reader.schema.metadata[_KEY])
     if head["format"] != FORMAT:
         raise RefusalError("data_unavailable", "This dataset was stored by a later glmserve. Upgrade the server.")
-    return Table(
-        _StoredColumns(reader.get_batch(0), head["columns"]), head["n_rows"], Conventions(**head["conventions"])
-    )
+    columns = _StoredColumns(reader.get_batch(0), head["columns"])
+    return Table(columns, head["n_rows"], Conventions(**head["conventions"]), is_typed=True)

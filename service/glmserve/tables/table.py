@@ -29,6 +29,7 @@ class Table:
     n_rows: int
     conventions: Conventions = field(default_factory=Conventions)
     notices: list[Notice] = field(default_factory=list)
+    is_typed: bool = False
 
     def typed(self, names: Iterable[str], reading: Reading, *, or_as_text: bool = False) -> "Table":
         """Just these columns, typed, with all their rows. `or_as_text` leaves one of too many texts as Arrow's."""
@@ -45,7 +46,8 @@ class Table:
 
         types = reading.types
 
-        spill.expect(8 * self.n_rows * (2 * len(chosen) + _VECTORS), f"A table of {self.n_rows:,} rows")
+        n_new = 0 if self.is_typed else len(chosen)
+        spill.expect(8 * self.n_rows * (2 * n_new + _VECTORS), f"A table of {self.n_rows:,} rows")
 
         def one(name: str) -> Raw:
             raw = self.raw[name]
@@ -62,7 +64,7 @@ class Table:
             return column
 
         columns = dict(zip(chosen, ordered_map(one, chosen, self.n_rows), strict=True))
-        return Table(columns, self.n_rows, conventions, self.notices)
+        return Table(columns, self.n_rows, conventions, self.notices, is_typed=True)
 
     def at_rows(self, rows: Ints | None) -> dict[str, Any]:
         """The columns of a typed table in some rows, or in all."""

@@ -13,7 +13,7 @@ from glmserve.core import progress
 from glmserve.core.diagnostics.holdout import Scored, holdout
 from glmserve.core.diagnostics.subject import Subject
 from glmserve.core.families.gaussian import is_least_squares
-from glmserve.core.solvers.starts import spread_rows
+from glmserve.core.solvers.sampling import spread_rows
 from glmserve.schemas.diagnostics import BiasVarianceOptions, DiagnosticsRequest, Sweep, TargetDiagnostics
 from glmserve.schemas.exports import ReportRequest
 from glmserve.schemas.fit import FitSpec, Model

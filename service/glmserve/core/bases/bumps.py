@@ -6,7 +6,6 @@ from typing import Any, Literal, Self
 
 import numpy as np
 from pydantic import Field, FiniteFloat, model_validator
-from scipy.special import expit
 
 from glmserve.core import graph
 from glmserve.core.arrays import Array, Floats
@@ -49,8 +48,9 @@ class Bumps(Basis):
 
     def evaluate(self, inputs: Sequence[Array], form: Form) -> Floats:
         if self.shape == "sigmoid":
-            steps: Floats = expit((inputs[0] - self._by_input[0]) / self.radius)
-            return steps
+            odds_against: Floats = np.exp(((self._by_input[0] - inputs[0]) / self.radius).clip(-700, 700))
+            odds_against += 1
+            return np.reciprocal(odds_against, out=odds_against)
         exponent = np.empty((self.size, len(inputs[0])))
         _exponents(
             np.array(inputs), self._by_input[:, :, 0], np.sqrt(0.5) / self.radius / np.array(self.scales), exponent

@@ -1,6 +1,7 @@
 """Sines and cosines of a known period."""
 
 from collections.abc import Sequence
+from math import factorial
 from typing import Literal
 
 import numpy as np
@@ -9,9 +10,36 @@ from pydantic import Field
 from glmserve.core import graph
 from glmserve.core.arrays import EPSILON, Array, Floats
 from glmserve.core.bases.base import Basis, Form, OneInput, Part, require
+from glmserve.core.compiled import kernel
 from glmserve.core.frame import Frame
 from glmserve.core.graph import Described, Value
 from glmserve.core.options import Positive
+
+_SINE, _COSINE = (np.array([(-1) ** k / factorial(2 * k + odd) for k in range(8, -1, -1)]) for odd in (1, 0))
+
+
+@kernel("f8[:], f8, out f8[:,:]")
+def _waves(x: Floats, period: float, out: Floats) -> None:
+    """Short series give a quarter of the angle, which is doubled twice. Each harmonic turns by it once more."""
+    head = period * (2**27 + 1) - (period * (2**27 + 1) - period)
+    sine, cosine, rounding = np.empty(len(x)), np.empty(len(x)), np.empty(len(x))
+    for i in range(len(x)):
+        # The period is taken off in two halves of its digits, so that a timestamp keeps its phase.
+        turns = np.rint(x[i] / period)
+        angle = min(max(((x[i] - turns * head) - turns * (period - head)) / period, -1.0), 1.0) * (np.pi / 2)
+        s = c = 0.0
+        for k in range(len(_SINE)):
+            s, c = s * angle * angle + _SINE[k], c * angle * angle + _COSINE[k]
+        s, c = 2 * s * angle * c, 1 - 2 * (s * angle) ** 2
+        sine[i], cosine[i], rounding[i] = 2 * s * c, (c - s) * (c + s), 8 * EPSILON * (abs(turns) + 2)
+    out[0], out[1] = sine, cosine
+    for j in range(2, len(out), 2):
+        for i in range(len(x)):
+            s, c = out[j - 2, i], out[j - 1, i]
+            out[j, i], out[j + 1, i] = s * cosine[i] + c * sine[i], c * cosine[i] - s * sine[i]
+    for j in range(len(out)):  # sin(π·3) must be exactly 0, or a column of rounding would be fitted as a signal
+        for i in range(len(x)):
+            out[j, i] = 0.0 if abs(out[j, i]) <= (j // 2 + 1) * rounding[i] else out[j, i]
 
 
 class Fourier(Basis):
@@ -28,16 +56,8 @@ class Fourier(Basis):
         return False
 
     def evaluate(self, inputs: Sequence[Array], form: Form) -> Floats:
-        # The remainder is exact, so a timestamp keeps its phase.
-        angle = 2 * np.pi * (np.fmod(inputs[0], self.period) / self.period)
-        turn = np.cos(angle) + 1j * np.sin(angle)
-        rounding = 8 * EPSILON * (np.abs(inputs[0] / self.period) + 2)
-        result, wave = np.empty((self.size, len(angle))), turn
-        for harmonic, pair in enumerate(result.reshape(self.harmonics, 2, -1), start=1):
-            pair[0], pair[1] = wave.imag, wave.real
-            # sin(π·3) must be exactly 0, or a column of rounding would be fitted as a signal.
-            pair *= np.abs(pair) > harmonic * rounding
-            wave = wave * turn
+        result = np.empty((self.size, len(inputs[0])))
+        _waves(np.ascontiguousarray(inputs[0]), self.period, result)
         return result
 
     def describe(self, inputs: Sequence[Value], form: Form) -> list[Described]:

@@ -159,7 +159,12 @@ class Design:
         return self.whole_gram(half)
 
     def whole_gram(self, half: Floats) -> Floats:
-        half = self.layout.to_functions(self.layout.to_functions(half).T)
+        chosen = self.layout.chosen
+        half = (
+            self.layout.to_functions(self.layout.to_functions(half).T)
+            if chosen is None
+            else half.take(chosen, 0).take(chosen, 1)
+        )
         result: Floats = half + half.T
         return result
 

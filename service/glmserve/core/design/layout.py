@@ -99,6 +99,12 @@ class Layout:
     def _transposed(self) -> csr_array:
         return self.selection.T.tocsr()
 
+    @cached_property
+    def chosen(self) -> Ints | None:
+        """The stored column that each function is, unless some are mixtures."""
+        is_one = (np.diff(self._transposed.indptr) == 1).all() and (self._transposed.data == 1).all()
+        return self._transposed.indices if is_one else None
+
     def to_stored(self, weights: Floats) -> Floats:
         result: Floats = self.selection @ weights
         return result

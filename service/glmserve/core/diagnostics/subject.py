@@ -19,7 +19,7 @@ from glmserve.core.frame import Frame
 from glmserve.core.inference.fit import Fit
 from glmserve.core.inference.method import Method
 from glmserve.core.inference.statistics import Statistics
-from glmserve.core.solvers.starts import spread_rows
+from glmserve.core.solvers.sampling import spread_rows
 
 # A departure of practical size is plain in this many rows, so the costlier checks look at no more.
 SAMPLE_ROWS = 50_000

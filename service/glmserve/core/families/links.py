@@ -9,6 +9,7 @@ from scipy import special
 
 from glmserve.core import graph
 from glmserve.core.arrays import Floats
+from glmserve.core.compiled import kernel
 
 LinkName = Literal["identity", "log", "logit", "probit", "cloglog", "cauchit", "inverse", "inverse_squared", "sqrt"]
 
@@ -55,16 +56,39 @@ def _log(eta: Floats) -> Mean:
     return Mean(mu, mu)
 
 
+@kernel("f8[:], out f8[:,:]")
+def _from_odds_against(odds: Floats, out: Floats) -> None:
+    for i in range(len(odds)):
+        mu = 1 / (1 + odds[i])
+        tail = 1.0 if odds[i] == np.inf else odds[i] * mu
+        out[0, i], out[1, i], out[2, i] = mu, mu * tail, tail
+
+
 def _logit(eta: Floats) -> Mean:
-    odds_against = np.exp(-eta)
-    mu, tail = 1 / (1 + odds_against), 1 / (1 + 1 / odds_against)
-    return Mean(mu, mu * tail, tail)
+    _from_odds_against(np.exp(-eta).ravel(), out := np.empty((3, eta.size)))
+    return Mean(*out.reshape(3, *eta.shape))
+
+
+@kernel("f8[:], f8[:], f8[:], out f8[:,:]")
+def _from_bell(eta: Floats, bell: Floats, series: Floats, out: Floats) -> None:
+    t, small = np.empty(len(eta)), out[0]
+    for i in range(len(eta)):
+        t[i], small[i] = 1 - 8 / (abs(eta[i]) + 4), 0.0
+    for k in range(len(series) - 1, 0, -4):
+        a, b, c, d = series[k], series[k - 1], series[k - 2], series[k - 3]
+        for i in range(len(eta)):
+            small[i] = (((small[i] * t[i] + a) * t[i] + b) * t[i] + c) * t[i] + d
+    for i in range(len(eta)):
+        tail, is_below = small[i] * bell[i] / (abs(eta[i]) + 4), eta[i] < 0
+        out[0, i], out[2, i] = tail if is_below else 1 - tail, 1 - tail if is_below else tail
+        out[1, i] = bell[i] / np.sqrt(2 * np.pi)
 
 
 def _probit(eta: Floats) -> Mean:
-    small, below = special.ndtr(-np.abs(eta)), eta < 0
-    density = np.exp(-0.5 * eta * eta) / np.sqrt(2 * np.pi)
-    return Mean(np.where(below, small, 1 - small), density, np.where(below, 1 - small, small))
+    """From the series that exports use, which takes a third of the time of scipy's Φ."""
+    flat = np.ascontiguousarray(eta).ravel()
+    _from_bell(flat, np.exp(-0.5 * flat * flat), graph.normal_tail_series(), out := np.empty((3, eta.size)))
+    return Mean(*out.reshape(3, *eta.shape))
 
 
 def _cloglog(eta: Floats) -> Mean:

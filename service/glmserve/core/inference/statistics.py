@@ -12,7 +12,7 @@ from glmserve.core.design.design import Design
 from glmserve.core.design.layout import Layout
 from glmserve.core.design.term import Term
 from glmserve.core.errors import RefusalError
-from glmserve.core.families.base import Family
+from glmserve.core.families.base import Family, tallied
 from glmserve.core.families.gaussian import is_least_squares
 from glmserve.core.families.multinomial import Multinomial, class_totals
 from glmserve.core.families.response import Response
@@ -63,6 +63,15 @@ def null_model(response: Response, family: Family, intercept: bool) -> NullModel
     if is_least_squares(family):
         gaps = response.y if response.offset is None else response.y - response.offset
         return _centred(gaps, response) if intercept else NullModel(0.0, total(gaps * gaps, response.weight))
+    low, high = family.mean_range
+    if intercept and response.offset is None and low < response.mean < high:  # the best constant is the mean
+        level = family.link.to_eta(np.array([response.mean]))
+        mean, (y, weight) = (
+            family.link.safely(level),
+            tallied(response.y, response.weight) if family.is_discrete else (response.y, response.weight),
+        )
+        if np.isfinite(level[0]):
+            return NullModel(level[0], total(family.unit_deviance(y, mean, family.residual(y, mean)), weight))
     start = level_start(objective, np.ones(1) if intercept else None)
     point, curvature = objective.at(start), response.total_weight * objective.typical_information
     if not intercept or point.score[0] ** 2 <= 1e-22 * point.loss * curvature:

@@ -12,6 +12,8 @@ from glmserve.core.design.design import Design
 
 RowWeights = Callable[[Block], Floats | None]
 
+_LEAST_DIAGONAL = 150
+
 
 class Factor(NamedTuple):
     """(XᵀWX)⁻¹ = root·rootᵀ, with zero rows for the functions left out. `inflation` is each function's 1/(1-R²)."""
@@ -33,7 +35,7 @@ class Factor(NamedTuple):
 
     @property
     def log_determinant(self) -> float:
-        """Of XᵀWX over the functions kept, in which the root is triangular."""
+        """Of XᵀWX over the functions kept, in some order of which the root is triangular."""
         return -2 * float(np.log(np.abs(self.root[self.inflation > 0].diagonal())).sum())
 
     @property
@@ -56,9 +58,40 @@ def unit_diagonal(gram: Floats, columns: Ints) -> tuple[Floats, Floats]:
 
 
 def cholesky(gram: Floats, columns: Ints) -> Factor | None:
+    if len(columns) >= _LEAST_DIAGONAL and len(levels := _diagonal_block(gram, columns)) >= _LEAST_DIAGONAL:
+        return _around_levels(gram, columns, levels)
     scaled, norms = unit_diagonal(gram, columns)
     upper, failed = lapack.dpotrf(scaled.T, overwrite_a=True) if len(columns) else (scaled, 0)
     return None if failed else Factor.of(upper, norms, columns, len(gram))
+
+
+def _diagonal_block(gram: Floats, columns: Ints) -> Ints:
+    """The places among `columns` of the longest run that shares no rows, as a factor's levels do."""
+    edges = np.flatnonzero(np.concatenate([[True], gram[columns[:-1], columns[1:]] != 0, [True]]))
+    longest = np.diff(edges).argmax()
+    first, stop = edges[longest : longest + 2]
+    for skipped in (0, 1):  # the run may begin or end with a neighbour that happens to miss one level
+        for end in (stop, stop - 1):
+            span = slice(columns[min(first + skipped, end - 1)], columns[end - 1] + 1)
+            if np.count_nonzero(gram[span, span] != 0) == np.count_nonzero(gram.diagonal()[span]):
+                return np.arange(first + skipped, end)
+    return np.arange(0)
+
+
+def _around_levels(gram: Floats, columns: Ints, levels: Ints) -> Factor | None:
+    """With the levels eliminated first, only the rest need be factorised. The root is triangular in that order."""
+    others = np.delete(np.arange(len(columns)), levels)
+    wide, rest = columns[levels], columns[others]
+    sizes, side = gram.diagonal()[wide], gram[np.ix_(wide, rest)]
+    shares = side / sizes[:, None]
+    inner = cholesky(gram[np.ix_(rest, rest)] - side.T @ shares, np.arange(len(rest)))
+    if inner is None or not (sizes > 0).all():
+        return None
+    root, inflation, crossed = np.zeros((len(gram), len(columns))), np.zeros(len(gram)), -shares @ inner.root
+    root[wide, levels], root[np.ix_(wide, others)], root[np.ix_(rest, others)] = sizes**-0.5, crossed, inner.root
+    inflation[wide] = 1 + sizes * np.einsum("ij,ij->i", crossed, crossed)
+    inflation[rest] = gram.diagonal()[rest] * np.einsum("ij,ij->i", inner.root, inner.root)
+    return Factor(root, inflation) if np.isfinite(inflation).all() else None
 
 
 def _upper(rows: Floats) -> Floats:

@@ -18,7 +18,7 @@ MAX_ITERATIONS = 200
 TOLERANCE = 1e-16
 # A large fit may stop this many times sooner once no weight is moving by more than `_STILL`. The last step is still
 # taken, so this only bounds how far from the optimum the Hessian, and so each standard error, was evaluated.
-_SOONER, _STILL = 1e4, 1e-5
+_SOONER, _STILL = 1e6, 1e-5
 # With so few values a Hessian costs no more than the Python around it.
 _SMALL_DESIGN = 50_000
 
@@ -82,7 +82,8 @@ def minimise(
             break
         if done and (not covariance or point.curvature == "expected"):
             if objective.room(point.weights, step) > 2:
-                point = point._replace(weights=point.weights + step)
+                fall = decrement * (point.loss == point.deviance and covariance and not small)  # to second order
+                point = point._replace(weights=point.weights + step, deviance=point.deviance - fall)
             factor = (
                 factoriser.sharpened(factor, point.gram, row_weights)
                 if covariance and point.gram is not None

@@ -7,15 +7,16 @@ import numpy as np
 import scipy
 from scipy import sparse
 
-from glmserve.core.arrays import Floats, Ints, mean
+from glmserve.core.arrays import Floats, mean
 from glmserve.core.families.multinomial import Multinomial
 from glmserve.core.solvers.controls import Controls
 from glmserve.core.solvers.factorisation import Factor, cholesky
 from glmserve.core.solvers.newton import minimise
 from glmserve.core.solvers.objective import Objective
 from glmserve.core.solvers.penalty import Penalty
+from glmserve.core.solvers.sampling import stratified
 
-_SAMPLE_SHARE, _LEAST_SAMPLE, _RUN = 16, 4096, 16
+_SAMPLE_SHARE, _LEAST_SAMPLE = 16, 4096
 
 
 class Start(NamedTuple):
@@ -48,25 +49,17 @@ def find_start(objective: Objective, constant: Floats | None) -> Start | None:
     return _most_central(objective) if bounded else None
 
 
-def spread_rows(n_rows: int, n_sampled: int) -> Ints:
-    """Short runs from all over the file, which may be sorted or periodic. A run shares its cache lines."""
-    n_runs = n_sampled // _RUN
-    gap = n_rows // n_runs
-    firsts = np.arange(n_runs) * n_rows // n_runs + np.random.default_rng(0).integers(0, gap - _RUN + 1, n_runs)
-    return np.asarray((firsts[:, None] + np.arange(_RUN)).ravel())
-
-
 def _from_sample(objective: Objective, constant: Floats | None, level: Floats, n_sampled: int) -> Start | None:
     """A rough fit to some of the rows. A mild ridge holds the levels that they lack or separate near the mean."""
-    rows = spread_rows(objective.design.n_rows, n_sampled)
-    response, share = objective.response.take(rows), len(rows) / objective.design.n_rows
+    (rows, counts, is_thorough), share = stratified(objective.design, n_sampled), n_sampled / objective.design.n_rows
+    response = objective.response.take(rows) if counts is None else objective.response.take(rows).repeated(counts)
     sample = replace(
         objective, design=objective.design.take(rows), response=response, penalty=None, controls=Controls()
     )
     start = find_start(sample, constant) if response.total_weight > 0 else None
     if start is None:
         return None
-    strength = response.total_weight / len(rows) * objective.typical_information
+    strength = response.total_weight / n_sampled * objective.typical_information * (share if is_thorough else 1)
     if objective.family.link.is_unit_free and objective.n_outputs == 1:
         typical = objective.family.link.safely(np.array([objective.typical_eta]))
         spread = mean((response.y - objective.typical_mean) ** 2, response.weight) / typical.slope[0] ** 2
@@ -75,7 +68,8 @@ def _from_sample(objective: Objective, constant: Floats | None, level: Floats, n
     roots += [] if objective.penalty is None else [objective.penalty.root * np.sqrt(share)]
     penalty = Penalty(sparse.csr_array(sparse.vstack(roots)), level)
     sample = replace(sample, penalty=penalty)
-    tolerance = 0.1 * len(level) / len(rows)  # the sample's own error is ten times this
+    # The sample's own error is ten times this, and less where rows were added.
+    tolerance = 0.1 * len(level) / n_sampled * (share if is_thorough else 1)
     outcome = minimise(sample, start.weights, sample.factoriser(), tolerance=tolerance, covariance=False)
     if not outcome.converged:
         return None

@@ -20,12 +20,12 @@ class Result:
     ours: str
     against: str
     ratio: float | None
-    target: float = 1
+    target: float | None = 1
     floor: str = ""
 
     @property
     def is_met(self) -> bool:
-        return self.ratio is None or self.ratio >= self.target
+        return self.ratio is None or self.target is None or self.ratio >= self.target
 
 
 def markdown(results: list[Result]) -> str:
@@ -33,9 +33,10 @@ def markdown(results: list[Result]) -> str:
     for group, own in groupby(results, lambda result: result.group):
         lines.append(f"| **{group}** | | | | | |")
         for r in own:
-            ratio = "" if r.ratio is None else f"{r.ratio:.{1 + (r.ratio < 2 * r.target and r.ratio < 10)}f}×"
+            ratio = "" if r.ratio is None else f"{r.ratio:.{1 + (r.ratio < min(1.5 * (r.target or 1), 10))}f}×"
+            target = "" if r.target is None else f"{r.target:g}×"
             missed = "" if r.is_met else " **missed**"
-            lines.append(f"| {r.case} | {r.ours} | {r.against} | {ratio}{missed} | {r.target:g}× | {r.floor} |")
+            lines.append(f"| {r.case} | {r.ours} | {r.against} | {ratio}{missed} | {target} | {r.floor} |")
     return "\n".join(lines)
 
 
@@ -44,7 +45,7 @@ def write(results: list[Result], machine: str) -> None:
     for name, content in {"table": markdown(results), "machine": machine.strip()}.items():
         text = re.sub(rf"(?s)(<!-- {name} -->\n).*?(<!-- end -->)", lambda m, new=content: f"{m[1]}{new}\n{m[2]}", text)
     PAGE.write_text(text)
-    _plot([result for result in results if result.ratio is not None and result.target > 1])
+    _plot([result for result in results if result.ratio is not None and (result.target or 0) > 1])
 
 
 def _plot(results: list[Result]) -> None:

@@ -16,6 +16,7 @@ from benchmarks import report, timing
 from benchmarks.client import ARROW, HOST, Request, deviance_of, json_request, raw_request
 from benchmarks.context import Context
 from benchmarks.data import generate, to_arrow
+from benchmarks.peers import matrices
 from benchmarks.peers.field import fastest
 from benchmarks.report import Table
 from benchmarks.summary import Result
@@ -54,7 +55,8 @@ def every_interface(context: Context) -> Iterator[Table | Result]:
     formula = f"{TARGET} ~ {' + '.join(MIXED.numbers + MIXED.factors)}"
     table = Table(
         f"{MIXED.title}, through every interface",
-        "Each call carries its rows. The peer reads the same bytes with polars, and then fits with standard errors.",
+        "Each call carries its rows. The peer reads the same bytes with polars, codes the factors, and fits with "
+        "standard errors.",
         ["Rows", "Interface", "Fit", "Peer's read and fit", "Ratio", "Predict", "Hold-out diagnostics"],
     )
     for rows in (100, 10_000, context.rows):
@@ -62,6 +64,7 @@ def every_interface(context: Context) -> Iterator[Table | Result]:
         model = client.send(json_request("/fit", context.stored_fit(MIXED, frame)))
         named, path = {"model_id": model["model_id"]}, context.folder / "rows.parquet"
         peer = fastest(context.field.race(MIXED, frame, deviance_of(model), standard_errors=True))
+        coding = timing.best(partial(matrices.dense, MIXED, frame, "F", intercept=True)).seconds
         calls: dict[str, tuple[list[Callable[[], object]], Callable[[], object]]] = {}
         for name, (file, kind, read) in _files(frame).items():
             requests = [
@@ -90,7 +93,7 @@ def every_interface(context: Context) -> Iterator[Table | Result]:
         calls["command line"] = [_run(COMMAND, *own, "--url", url) for own in arguments], partial(pl.read_parquet, path)
         for name, (ours, read) in calls.items():
             fit, *others = (timing.best(call).seconds for call in ours)
-            theirs = peer.outcome.seconds and peer.outcome.seconds + timing.best(read).seconds
+            theirs = peer.outcome.seconds and peer.outcome.seconds + coding + timing.best(read).seconds
             ratio = report.ratio(theirs, fit)
             table.rows.append(
                 [
@@ -110,6 +113,7 @@ def every_interface(context: Context) -> Iterator[Table | Result]:
                         report.duration(fit),
                         against,
                         ratio,
+                        None,
                     )
                 )
         for made in list(python.models()):

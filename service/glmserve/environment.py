@@ -1,5 +1,8 @@
 """How to set up a process that fits models, before its libraries load."""
 
+# Whether fields take their descriptions from their docstrings, which only the OpenAPI document shows.
+describes_fields = True
+
 WORKER_ENVIRONMENT = {
     # Rows are spread over threads a block at a time, so BLAS must not add threads of its own.
     **dict.fromkeys(("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1"),

@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Any
 
 import typer
 
+from glmserve import environment
 from glmserve.cli.operation import plain_errors, settings_from
-from glmserve.environment import WORKER_ENVIRONMENT
 
 if TYPE_CHECKING:
     from glmserve.client import Client
@@ -73,7 +73,8 @@ def session(url: str | None, data_dir: Path | None, as_json: bool, model: str = 
     sys.meta_path.insert(0, _Unwanted())
     gc.disable()  # loading libraries leaves no garbage, and the collector would walk them again and again
     if url is None:
-        os.environ.update(WORKER_ENVIRONMENT)
+        os.environ.update(environment.WORKER_ENVIRONMENT)
+        environment.describes_fields = False
     from httpx import InvalidURL, UnsupportedProtocol
 
     from glmserve.client import Client, GlmserveError, GlmserveWarning

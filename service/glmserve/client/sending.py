@@ -5,6 +5,7 @@ import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
@@ -28,18 +29,26 @@ Data: TypeAlias = Frame | Mapping[str, Any] | Sequence[Mapping[str, Any]] | str 
 
 
 class Body:
-    """Unlike a generator it can be sent again."""
+    """A file, or some buffers. Unlike a generator it can be sent again."""
 
-    def __init__(self, source: Path | pa.Buffer) -> None:
-        self.source, self.size = source, source.stat().st_size if isinstance(source, Path) else source.size
-
-    def open(self) -> Any:
-        return self.source.open("rb") if isinstance(self.source, Path) else pa.BufferReader(self.source)
+    def __init__(self, source: Path | list[Any]) -> None:
+        self.source, self.size = source, source.stat().st_size if isinstance(source, Path) else sum(map(len, source))
 
     def __iter__(self) -> Iterator[bytes]:
-        with self.open() as file:
-            while chunk := file.read(_CHUNK):
-                yield chunk
+        if isinstance(self.source, Path):
+            with self.source.open("rb") as file:
+                yield from iter(partial(file.read, _CHUNK), b"")
+        elif self.size <= _CHUNK:
+            yield b"".join(self.source)
+        else:
+            for view in (memoryview(buffer) for buffer in self.source):
+                yield from (bytes(view[start : start + _CHUNK]) for start in range(0, len(view), _CHUNK))
+
+
+class _Buffers(list[Any]):
+    """A file that keeps what Arrow writes to it, which is the columns' own memory and not a copy."""
+
+    closed, write = False, list[Any].append
 
 
 def as_text(fields: Mapping[str, Any]) -> dict[str, str]:
@@ -58,11 +67,9 @@ def _encoded(data: Any, fields: Mapping[str, Any], repeatable: bool) -> dict[str
         body = _as_json(fields if data is None else {**fields, "data": orjson.Fragment(few or "")})
         return {"content": body, "headers": {"Content-Type": "application/json"}}
     is_file = isinstance(data, str | os.PathLike)
-    file = Body(
-        Path(data) if is_file else pa.py_buffer(data) if isinstance(data, bytes) else _as_arrow(data, repeatable)
-    )
+    file = Body(Path(data) if is_file else [data] if isinstance(data, bytes) else _as_arrow(data, repeatable))
     if is_file and not file.size:  # a pipe has no size until it has been read
-        file = Body(pa.py_buffer(b"".join(file)))
+        file = Body(list(file))
     if sum(map(len, (texts := as_text(fields)).values())) > _LONGEST_QUERY:
         return {"data": texts, "files": {"data": io.BytesIO(b"".join(file))}, "headers": {}}
     return {"params": texts, "content": file, "headers": {"Content-Length": str(file.size)}}
@@ -96,7 +103,7 @@ def _as_columns(data: Any) -> Any:
     return data
 
 
-def _as_arrow(data: Any, repeatable: bool) -> pa.Buffer:
+def _as_arrow(data: Any, repeatable: bool) -> list[Any]:
     if isinstance(data, Sequence):
         data = {name: [row.get(name) for row in data] for name in dict.fromkeys(name for row in data for name in row)}
     try:
@@ -111,10 +118,10 @@ def _as_arrow(data: Any, repeatable: bool) -> pa.Buffer:
         table = pa.table(
             [pa.concat_arrays([*c.chunks, pa.array([], c.type)]) for c in table.columns], table.column_names
         )
-    sink = pa.BufferOutputStream()
+    sink = _Buffers()
     with pa.ipc.new_stream(sink, table.schema) as writer:
         writer.write_table(table)
-    return sink.getvalue()
+    return sink
 
 
 def _is_labels(kind: pa.DataType) -> bool:

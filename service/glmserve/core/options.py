@@ -5,6 +5,7 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, ValidationError, model_validator
 
+from glmserve import environment
 from glmserve.core.errors import quote, suggestion
 
 Positive = Annotated[FiniteFloat, Field(gt=0)]
@@ -16,7 +17,9 @@ Self = TypeVar("Self", bound="Options")
 class Options(BaseModel):
     """Null means absent, and an unknown field is refused with the nearest known one."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True, defer_build=True)
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", use_attribute_docstrings=environment.describes_fields, defer_build=True
+    )
 
     @model_validator(mode="before")
     @classmethod

@@ -152,9 +152,11 @@ def _read_regular(
     """The columns, if every row has the same number of cells."""
     width = max(len(header.names), *(len(row) for _, row in head[header.position + 1 :][:2] or head[-1:]))
     names = [str(index) for index in range(width)]
+    # Allowing for line breaks inside quotes costs Arrow a pass of its own, on one thread.
+    has_quotes = any(b'"' in bytes(body[start : start + 2**18]) for start in range(0, len(body), 2**18))
     options = (
         pyarrow.csv.ReadOptions(column_names=names, block_size=2**22),
-        pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=True),
+        pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=has_quotes),
         pyarrow.csv.ConvertOptions(
             column_types=dict.fromkeys(names, pa.string()), null_values=[""], strings_can_be_null=True
         ),

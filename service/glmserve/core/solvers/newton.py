@@ -55,7 +55,7 @@ def minimise(
     unit = 1.0 if objective.family.link.is_unit_free else abs(objective.typical_eta)
     history: History = deque(maxlen=8 if objective.is_concave else 3)
     point, previous = objective.at(start, exact if factor is None else None), np.inf
-    first_loss = abs(point.loss)
+    first_loss, was_fresh = abs(point.loss), True
     for iteration in range(1, max_iterations + 1):
         objective.controls.record(point.loss, point.score, objective.response.total_weight)
         fresh = point.gram is not None
@@ -93,6 +93,8 @@ def minimise(
 
         steps_left = np.log(goal / previous) / np.log(np.clip(rate, 1e-300, 0.999))
         is_slow = rate > 0.5 or steps_left > design.gram_cost * (objective.n_outputs + 1) / 2 + 4
+        is_slow &= was_fresh or not fresh  # a rate from an old Hessian to a new one says nothing of the new
+        was_fresh = fresh
         wanted = exact if small or objective.is_bounded or is_slow else None
         expected_rate = rate * rate if fresh and objective.is_concave else rate
         if covariance and (done or (iteration > 1 and decrement * min(expected_rate, 1) <= goal)):

@@ -19,6 +19,9 @@ from glmserve.tables.table import Table
 Request = TypeVar("Request", bound=Upload)
 Fields = TypeVar("Fields", bound=Options)
 
+# Parsed JSON takes a quarter as long to free as to make, so a worker empties this once it has replied.
+spent: list[object] = []
+
 
 def decode(payload: Payload, kind: type[Request], limits: Limits) -> tuple[Request, Table | None]:
     media, options = parse_options_header(payload.content_type)
@@ -38,6 +41,8 @@ def decode(payload: Payload, kind: type[Request], limits: Limits) -> tuple[Reque
             data = parse_json(as_utf8(body, encoding), limits)
             if _is_request(data, kind, has_query=bool(texts)):
                 given, data = data, data.pop("data", None)
+            if 2**20 < len(body) < 2**26:
+                spent.append(data)
         else:
             file = body
     request = _validated(kind, _merged(given, texts), limits)

@@ -17,6 +17,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from glmserve.api.decoding import spent
 from glmserve.api.idempotency import Task
 from glmserve.api.logs import TaskError, origin
 from glmserve.api.payload import Payload, Reply
@@ -72,6 +73,7 @@ def work(connection: Connection, settings: Settings, drafts: Path) -> None:
                 outcome = _outcome(task, payload, context)
             connection.send(outcome)
             del outcome
+            spent.clear()
             if task is upload_dataset:  # or the next fit would map the rows beside the memory that parsed them
                 _return_memory()
 

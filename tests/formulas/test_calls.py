@@ -47,3 +47,9 @@ def test_transformed_target_is_keyed_and_predicted_as_written(api):
     model = api.fit({"unit price": [0, 1, 2], "y": np.exp([1, 3, 5])}, formula="log(y) ~ `unit price`")
     assert list(column(model)) == ["intercept", "unit price"]
     assert_allclose(api.predict(model, {"unit price": [1.5]})["predictions"]["log(y)"]["mean"], [4])
+
+
+@pytest.mark.parametrize(("call", "same"), [("expression(x * z)", "I(x * z)"), ("interaction(x, z)", "x:z")])
+def test_composite_bases_are_called_by_their_type(api, rng, call, same):
+    data = sample(rng)
+    assert_allclose(numbers(api.fit(data, formula=f"y ~ {call}")), numbers(api.fit(data, formula=f"y ~ {same}")))

@@ -5,6 +5,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from glmserve.core import spill
@@ -31,6 +32,17 @@ def test_spilled_arrays_keep_their_values(tmp_path, rng):
     assert outlasting and all(array.sum() == total for array, total in outlasting)
 
 
+def memory_added(folder, limit, steps):
+    with Server(folder, memory_limit=limit, workers=1) as server, ThreadPoolExecutor(1) as pool:
+        (worker,), private = server.workers(), []
+        running = pool.submit(steps, server.api)
+        while not running.done():
+            private.append((memory := worker.memory_info()).rss - memory.shared)
+            time.sleep(0.005)
+        running.result()
+    return max(private) - private[0]
+
+
 def test_every_step_stays_within_the_limit(tmp_path, policies):
     limit, header, *body = 2**27, *policies.to_csv(index=False).encode().partition(b"\n")
     file = header + body[0] + body[1] * 15
@@ -39,15 +51,21 @@ def test_every_step_stays_within_the_limit(tmp_path, policies):
         dataset_id = api.upload(file)["dataset_id"]
         model = api.fit(dataset_id=dataset_id, formula="y ~ bs(x, 8) + z + g", family="poisson", exposure="years")
         api.diagnose(model, dataset_id=dataset_id)
-        return api.send_data(
-            "/predict", None, {"Accept": "text/csv"}, model_id=model["model_id"], dataset_id=dataset_id
-        )
+        fields = {"model_id": model["model_id"], "dataset_id": dataset_id}
+        scores = api.send_data("/predict", None, {"Accept": "text/csv"}, **fields)
+        assert scores.content.count(b"\n") == 15 * len(policies) + 1
 
-    with Server(tmp_path, memory_limit=limit, workers=1) as server, ThreadPoolExecutor(1) as pool:
-        (worker,), private = server.workers(), []
-        running = pool.submit(steps, server.api)
-        while not running.done():
-            private.append((memory := worker.memory_info()).rss - memory.shared)
-            time.sleep(0.005)
-        assert running.result().content.count(b"\n") == 15 * len(policies) + 1
-    assert max(private) - private[0] < limit
+    assert memory_added(tmp_path, limit, steps) < limit
+
+
+def test_long_ids_and_a_stray_quote_stay_within_the_limit(tmp_path):
+    limit, n_rows = 2**27, 600_000
+    notes = pd.DataFrame({"note": [f"{row:0400}x" for row in range(n_rows)], "y": range(n_rows)}).to_parquet()
+    unclosed = b"x,g,y\n" + b"0.5,b,1\n" * 1000 + b'1,"b,1\n' + b"0.5,b,1\n" * 7_000_000
+
+    def steps(api):
+        (warning,) = api.upload(notes)["warnings"]
+        assert (warning["code"], warning["columns"]) == ("doubtful_column", ["note"])
+        assert "line 1002 is never closed" in api.post("/datasets", content=unclosed).json()["detail"]
+
+    assert memory_added(tmp_path, limit, steps) < limit

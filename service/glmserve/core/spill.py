@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 Result = TypeVar("Result")
 
-_SLICE_ROWS = 2**18
+_SLICE_ROWS, _SLICE_BYTES = 2**18, 2**23
 
 
 @dataclass
@@ -84,9 +84,9 @@ def memory() -> int | None:
     return room.limits.memory_limit if room and room.is_spilling else None
 
 
-def slices(n_rows: int) -> Iterator[slice]:
+def slices(n_rows: int, n_bytes: int = 0) -> Iterator[slice]:
     """For work outside numpy: all rows at once, or while they are spilled a few at a time."""
-    size = max(n_rows, 1) if memory() is None else _SLICE_ROWS
+    size = max(n_rows, 1) if memory() is None else min(_SLICE_ROWS, _SLICE_BYTES * n_rows // (n_bytes + 1) + 1)
     return (slice(first, min(first + size, n_rows)) for first in range(0, max(n_rows, 1), size))
 
 

@@ -15,7 +15,7 @@ from glmserve.tables.column_types import CodedText
 from glmserve.tables.spooling import spooled
 from glmserve.tables.table import Table, checked_names, is_row_labels
 
-_BATCH_VALUES = 2**20
+_BATCH_BYTES = 2**22
 _CODED = pa.dictionary(pa.int32(), pa.string())
 
 
@@ -47,6 +47,7 @@ def read_parquet_files(
 ) -> Table:
     """One after another. `labels` are further columns, with one text for each file."""
     size, on_disk, schemas = 0, 0, []
+    varied: set[str] = set()
     for place, name in zip(places, names, strict=True):
         with _reading("Parquet", name), open_file(place) as source:
             file = pyarrow.parquet.ParquetFile(source)
@@ -55,9 +56,12 @@ def read_parquet_files(
             size += max(packed, 8 * meta.num_rows * meta.num_columns)
             on_disk += source.size()
             schemas.append(file.schema_arrow)
+            varied.update(_written_out(meta))
     is_spilled, schema = _admit(size, on_disk, limits), _shared_schema(schemas, names, limits)
     # Reading text as a dictionary is faster, and one long value repeated in every row stays one value.
     texts = [field.name for field in schema if field.type in (pa.string(), pa.large_string())]
+    if is_spilled:  # each batch would carry all the texts before it
+        texts = [name for name in texts if name not in varied]
     added = [key for key in labels[0] if key not in schema.names]
     schema = pa.schema(
         [(field.name, _CODED if field.name in texts else field.type) for field in schema]
@@ -65,20 +69,36 @@ def read_parquet_files(
     )
 
     def batches() -> Iterator[pa.RecordBatch]:
+        unpacked = 0
         for place, name, own in progress.steps(list(zip(places, names, labels, strict=True))):
             with _reading("Parquet", name), open_file(place) as source:
                 file = pyarrow.parquet.ParquetFile(
                     source, read_dictionary=texts, pre_buffer=False, buffer_size=2**20 * is_spilled
                 )
-                for batch in (
-                    file.iter_batches(max(_BATCH_VALUES // len(schema), 1)) if is_spilled else file.read().to_batches()
-                ):
+                parts = file.iter_batches(_batch_rows(file.metadata)) if is_spilled else file.read().to_batches()
+                for batch in parts:
+                    if is_spilled and varied:
+                        _admit(unpacked := unpacked + batch.nbytes, on_disk, limits)
                     for key in added:
                         batch = batch.append_column(key, pa.repeat(own[key], len(batch)).dictionary_encode())
                     yield batch.select(schema.names).cast(schema)
 
     with progress.stage(0, 0.1):
         return _as_table(spooled(batches(), schema), limits, texts + added)
+
+
+def _written_out(meta: pyarrow.parquet.FileMetaData) -> Iterator[str]:
+    """The columns whose values, such as IDs, were too varied for the writer's dictionary."""
+    for group in map(meta.row_group, range(meta.num_row_groups)):
+        for chunk in map(group.column, range(group.num_columns)):
+            if chunk.total_uncompressed_size > max(_BATCH_BYTES // 2, 5 * group.num_rows):
+                yield chunk.path_in_schema
+
+
+def _batch_rows(meta: pyarrow.parquet.FileMetaData) -> int:
+    groups = map(meta.row_group, range(meta.num_row_groups))
+    row_bytes = max((group.total_byte_size // max(group.num_rows, 1) for group in groups), default=0)
+    return max(_BATCH_BYTES // max(row_bytes, 4 * meta.num_columns, 64), 1)
 
 
 def _shared_schema(schemas: list[pa.Schema], names: list[str], limits: Limits) -> pa.Schema:

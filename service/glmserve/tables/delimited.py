@@ -6,6 +6,7 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 
 import numpy as np
@@ -28,7 +29,9 @@ from glmserve.tables.text import is_value
 _LEAST_FOR_ARROW = 2**16
 _LAST_BYTES = 2**13
 _STATED_SEPARATOR = re.compile(rb'"?sep=(.)"?[\r\n]+')
-csv.field_size_limit(2**30)
+# A stray quote makes one cell of the rest of the file, so the limit also bounds memory.
+_LONGEST_CELL = 2**22
+csv.field_size_limit(_LONGEST_CELL)
 
 
 def read_csv(data: memoryview, limits: Limits) -> Table:
@@ -104,11 +107,16 @@ def _rows(lines: Iterator[str], separator: str) -> Iterator[tuple[int, Row]]:
         ended = True
 
     reader, start = csv.reader(watched(), delimiter=separator, skipinitialspace=True), 1
-    for row in reader:
-        if ended:
-            raise RefusalError("invalid_data", f"A quote opened on line {start} is never closed. Close or remove it.")
-        start = reader.line_num + 1
-        yield reader.line_num, row
+    try:
+        for row in reader:
+            if ended:
+                problem = f"A quote opened on line {start} is never closed. Close or remove it."
+                raise RefusalError("invalid_data", problem)
+            start = reader.line_num + 1
+            yield reader.line_num, row
+    except csv.Error:
+        problem = f"A quote opened on line {start} is never closed, or a cell has over {_LONGEST_CELL:,} characters."
+        raise RefusalError("invalid_data", f"{problem} Close the quote, or shorten the cell.") from None
 
 
 def _separator(lines: list[str]) -> str:
@@ -117,7 +125,9 @@ def _separator(lines: list[str]) -> str:
     def agreement(separator: str) -> int:
         if separator not in text:
             return 0
-        widths = Counter(len(row) for row in csv.reader(lines, delimiter=separator, skipinitialspace=True) if row)
+        widths: Counter[int] = Counter()
+        with suppress(csv.Error):  # an overlong cell is refused when the rows are read
+            widths.update(len(row) for row in csv.reader(lines, delimiter=separator, skipinitialspace=True) if row)
         return max((count for width, count in widths.items() if width > 1), default=0)
 
     text = "".join(lines)

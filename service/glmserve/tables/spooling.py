@@ -28,7 +28,8 @@ def spooled(batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> pa.Table:
 
 
 def in_slices(cells: pa.ChunkedArray | pa.Table) -> Iterator[tuple[slice, pa.ChunkedArray | pa.Table]]:
-    return ((rows, cells.slice(rows.start, rows.stop - rows.start)) for rows in spill.slices(len(cells)))
+    slices = spill.slices(len(cells), 0 if spill.memory() is None else cells.nbytes)
+    return ((rows, cells.slice(rows.start, rows.stop - rows.start)) for rows in slices)
 
 
 def gathered(cells: pa.ChunkedArray | pa.Table, convert: Callable[..., Array | None]) -> Array | None:
@@ -58,7 +59,8 @@ def coded(cells: pa.ChunkedArray) -> tuple[Ints, list[str]]:
         encoded = (
             part.unify_dictionaries() if pa.types.is_dictionary(part.type) else part.dictionary_encode()
         ).combine_chunks()
-        most = (spill.memory() or np.inf) / _BYTES_PER_TEXT
+        length = encoded.dictionary.nbytes / max(len(encoded.dictionary), 1)
+        most = (spill.memory() or np.inf) / max(_BYTES_PER_TEXT, 6 * length)
         if max(len(positions), len(encoded.dictionary)) > most:
             raise TooManyTextsError("too_large", f"over {most:,.0f} different texts")
         codes = encoded.indices.cast(pa.int32()).fill_null(-1).to_numpy()

@@ -50,6 +50,12 @@ def upload(request: DatasetRequest, sent: Table | None, context: Context) -> Dat
         if c.doubt is not None
     ]
     texts = replace(whole, raw={name: raw for name, raw in whole.raw.items() if name not in frame.columns})
+    for name in texts.raw:
+        message = (
+            f"{quote(name)} has too many different texts to be an input within the `memory_limit`, and is kept as "
+            "text. If they are numbers or dates, save them in a plain form, such as 1234.56 or 2024-12-31."
+        )
+        notices.append(notice("doubtful_column", message, columns=[name]))
     columns = texts.at_rows(frame.origin) | frame.columns
     table = replace(
         whole, raw={name: columns[name] for name in whole.raw}, n_rows=frame.n_rows, notices=sent.notices + notices

@@ -38,7 +38,8 @@ def _between_neighbours(subject: Subject) -> float:
     for basis, inputs in zip(subject.terms.bases, sample.design.inputs, strict=True):
         axes += [x[::step] * (10.0 if isinstance(basis, Factor) else 1 / (x.std() or 1)) for x in inputs]
     points, residuals = np.array(axes).T, sample.residuals.pearson[::step]
-    points += np.random.default_rng(0).normal(0, 1e-6, points.shape)  # so that tied rows do not all pick one neighbour
+    # Jitter, so that tied rows do not all pick one neighbour. A small seed might be the one that made the data.
+    points += np.random.default_rng([0x6E6F, 1]).normal(0, 1e-6, points.shape)
     nearest = np.asarray(scipy.spatial.KDTree(points).query(points, k=2)[1])[:, 1]
     gaps = residuals - residuals[nearest]
     return min(float(gaps @ gaps) / (2 * len(gaps)), subject.pearson_dispersion)

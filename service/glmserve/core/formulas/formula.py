@@ -146,16 +146,25 @@ class _Reader:
                 return self.product(node)
             case Chain() if "|" in node.operators:
                 raise node.mistake("'|' does not join terms. For a condition, write I(a | b).")
+            case Call(function="expression", arguments=[inner]) if not node.options:
+                return self.basis(ExpressionSpec(type="expression", expression=variable_of(inner)))
+            case Call(function="interaction") if len(node.arguments) > 1 and not node.options:
+                crosses = (":",) * (len(node.arguments) - 1)
+                return self.product(Chain(node.source, node.start, node.end, node.arguments, crosses))
             case Call() if is_basis_call(node):
-                spec = basis_of(node)
-                return self.atom(f"\0{spec!r}", spec)
+                return self.basis(basis_of(node))
         inner = (
             node.arguments[0]
-            if isinstance(node, Call) and node.function == "I" and len(node.children()) == 1 == len(node.arguments)
+            if isinstance(node, Call)
+            and node.function in ("I", "expression")
+            and len(node.children()) == 1 == len(node.arguments)
             else node
         )
         spec = ExpressionSpec(type="expression", expression=variable_of(inner))
         return self.atom("\0" + "".join(inner.text.split()), Bare(node.text, spec))
+
+    def basis(self, spec: Part) -> Sum:
+        return self.atom(f"\0{spec!r}", spec)
 
     def atom(self, key: str, atom: Part | Bare) -> Sum:
         self.atoms.setdefault(key, atom)

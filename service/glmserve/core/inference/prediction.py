@@ -76,7 +76,8 @@ class Prediction:
 
     def variance(self, precision: Floats | None) -> Floats:
         """Var(Y|x)"""
-        return self.fit.scale * self.fit.family.variance(self.mean) / (1 if precision is None else precision)
+        variance = self.fit.scale * self.fit.family.variance(self.mean) / (1 if precision is None else precision)
+        return np.where(np.isnan(self.eta), np.nan, variance)
 
     def contributions(self, terms: Terms) -> dict[str, Floats]:
         """Each term's reported weights times its functions. NaN where that involves an infinite weight."""

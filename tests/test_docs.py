@@ -52,6 +52,12 @@ def test_examples_run(page, server, tmp_path):
     assert run.returncode == 0, run.stdout[-1000:] + run.stderr
 
 
+def test_the_example_of_a_new_basis_works():
+    exec(blocks(ROOT / "docs/architecture.md", "py"), variables := {"__name__": __name__})
+    spec = variables["StepSpec"].model_validate({"type": "step", "inputs": ["x"], "breaks": [1, 2]})
+    assert spec.learn(None, None).evaluate([np.array([0, 1, 3])], None).tolist() == [[0, 1, 1], [0, 0, 1]]
+
+
 def test_the_readme_model_has_the_fault_that_it_describes(api):
     model = api.fit((ROOT / "examples/claims.csv").read_bytes(), formula="claims ~ age + region", family="poisson")
     linearity = api.diagnose(model)["checks"]["linearity"]

@@ -63,7 +63,7 @@ def describe(error: ValidationError, given: object) -> str:
         elif fault["type"] == "literal_error":
             choices = re.findall(r"'(\w+|[.,])'", context["expected"])
             message = f"{quote(fault['input'])} is not allowed. {suggestion(str(fault['input']), choices)}"
-        elif fault["type"] not in ("value_error", "missing"):
+        elif fault["type"] not in ("value_error", "missing", "too_long", "too_short"):
             message = f"{message}, not {quote(fault['input'])}"
         faults.setdefault(path, f"`{path[:200]}`: {message}" if path else message[0].upper() + message[1:])
     return " ".join(text if text[-1] in ".?" else f"{text}." for text in list(faults.values())[:3])

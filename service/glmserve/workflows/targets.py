@@ -93,10 +93,14 @@ def _labels(frame: Frame, name: str, spec: FitSpec) -> Labels | None:
             f"condition as the target, such as {quote(f'{name} == {texts[-1]!r}')}.",
         )
     if len(texts) < 2:
-        raise RefusalError("separation", f"{quote(name)} has the same value in every row, so it has no finite fit.")
+        raise _constant(name)
     if spec.positive is not None and find_level(spec.positive, texts, "positive", name) == 0:
         texts.reverse()
     return _typed(texts[0], column), _typed(texts[1], column)
+
+
+def _constant(name: str) -> RefusalError:
+    return RefusalError("separation", f"{quote(name)} has the same value in every row, so it has no finite fit.")
 
 
 def _classes(frame: Frame, name: str) -> Labels:
@@ -104,7 +108,7 @@ def _classes(frame: Frame, name: str) -> Labels:
     if column.doubt is not None and column.doubt.of_spelling:
         frame.refuse_doubt(name)
     if len(texts := column.factor[1]) < 2:
-        raise RefusalError("separation", f"{quote(name)} has the same value in every row, so it has no finite fit.")
+        raise _constant(name)
     if len(texts) > _MOST_CLASSES:
         raise RefusalError("too_large", f"{quote(name)} has {len(texts):,} classes, over the limit of {_MOST_CLASSES}.")
     return tuple(_typed(text, column) for text in texts)

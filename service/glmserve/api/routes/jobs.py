@@ -5,11 +5,11 @@ import asyncio
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import StreamingResponse
 
+from glmserve.api.encoding import FILE_TYPES
 from glmserve.api.openapi import documented
 from glmserve.api.payload import JSON
 from glmserve.api.routes.queries import NO_QUERY
 from glmserve.api.service import as_response, service_of
-from glmserve.api.tasks import FILE_TYPES
 from glmserve.schemas.jobs import Job, JobResult
 
 router = APIRouter(tags=["Jobs"], dependencies=NO_QUERY)

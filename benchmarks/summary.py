@@ -58,7 +58,7 @@ def _plot(results: list[Result]) -> None:
     axes.set(
         xscale="log",
         ylim=(len(results) - 0.5, -0.5),
-        xlabel="times as fast as the fastest peer; the tick is the target, and orange misses it",
+        xlabel="times as fast as the best peer (tick: target, orange: missed)",
     )
     axes.set_xticks(ticks := [1, 2, 3, 5, 10, 20], [f"{tick}×" for tick in ticks])
     axes.minorticks_off()

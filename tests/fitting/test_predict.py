@@ -109,3 +109,9 @@ def test_no_rows_give_no_results(api, model):
 def test_numeric_levels_are_matched_by_value(api):
     model = api.fit({"n": [1, 2, 10, 1, 2, 10], "y": [1, 2, 3, 1, 2, 5]}, formula="y ~ factor(n)")
     assert_allclose(scored(api.predict(model, b"n\n10.0\n2\n")), [4, 2])
+
+
+def test_a_row_with_no_prediction_has_no_variance(api):
+    model = api.fit({"x": [1, 2, 3, 4, 5], "y": [1, 3, 2, 5, 4]}, formula="y ~ x")
+    scores = api.predict(model, {"x": [1, None]}, include=["variance"])["predictions"]["y"]
+    assert scores["variance"] == [pytest.approx(1.2), None]

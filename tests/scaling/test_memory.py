@@ -6,6 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet
 import pytest
 
 from glmserve.core import spill
@@ -67,5 +69,17 @@ def test_long_ids_and_a_stray_quote_stay_within_the_limit(tmp_path):
         (warning,) = api.upload(notes)["warnings"]
         assert (warning["code"], warning["columns"]) == ("doubtful_column", ["note"])
         assert "line 1002 is never closed" in api.post("/datasets", content=unclosed).json()["detail"]
+
+    assert memory_added(tmp_path, limit, steps) < limit
+
+
+def test_one_long_text_in_every_row_stays_one_text(tmp_path):
+    limit, n_rows, file = 2**27, 3_000_000, pa.BufferOutputStream()
+    note = pa.DictionaryArray.from_arrays(np.zeros(n_rows, np.int8), ["a" * 6_000_000])
+    table = pa.table({"note": note, "y": np.arange(n_rows)})
+    pyarrow.parquet.write_table(table, file, store_schema=False, dictionary_pagesize_limit=2**24)
+
+    def steps(api):
+        assert api.fit(file.getvalue().to_pybytes(), formula="y ~ 1")["fits"]["y"]["statistics"]["n_rows"] == n_rows
 
     assert memory_added(tmp_path, limit, steps) < limit

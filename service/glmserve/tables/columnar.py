@@ -91,7 +91,9 @@ def _written_out(meta: pyarrow.parquet.FileMetaData) -> Iterator[str]:
     """The columns whose values, such as IDs, were too varied for the writer's dictionary."""
     for group in map(meta.row_group, range(meta.num_row_groups)):
         for chunk in map(group.column, range(group.num_columns)):
-            if chunk.total_uncompressed_size > max(_BATCH_BYTES // 2, 5 * group.num_rows):
+            in_dictionary = chunk.data_page_offset - chunk.dictionary_page_offset if chunk.has_dictionary_page else 0
+            is_large = chunk.total_uncompressed_size > max(_BATCH_BYTES // 2, 5 * group.num_rows)
+            if is_large and 2 * in_dictionary < chunk.total_compressed_size:
                 yield chunk.path_in_schema
 
 

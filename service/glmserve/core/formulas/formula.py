@@ -155,9 +155,7 @@ class _Reader:
                 return self.basis(basis_of(node))
         inner = (
             node.arguments[0]
-            if isinstance(node, Call)
-            and node.function in ("I", "expression")
-            and len(node.children()) == 1 == len(node.arguments)
+            if isinstance(node, Call) and node.function == "I" and len(node.children()) == 1 == len(node.arguments)
             else node
         )
         spec = ExpressionSpec(type="expression", expression=variable_of(inner))

@@ -10,7 +10,7 @@ from python_multipart.multipart import parse_options_header
 
 from glmserve.api.multipart import split_parts
 from glmserve.api.payload import Payload, Reply
-from glmserve.store.interface import Receipt, RepeatedKeyError
+from glmserve.store.interface import Receipt, RepeatedKeyError, is_model_id
 from glmserve.tables.writing import to_json
 from glmserve.workflows.context import Context
 
@@ -18,7 +18,7 @@ Task = Callable[[Payload, Context], Reply]
 
 
 def created(identifier: str, body: bytes) -> Reply:
-    kind = "models" if identifier.startswith("model_") else "datasets"
+    kind = "models" if is_model_id(identifier) else "datasets"
     return Reply(body, 201, {"Location": f"/{kind}/{identifier}"})
 
 
@@ -36,7 +36,7 @@ def idempotent(task: Task) -> Task:
             except RepeatedKeyError:
                 continue
         store = context.store
-        return created(made, store.model_reply(made) if made.startswith("model_") else to_json(store.dataset(made)))
+        return created(made, store.model_reply(made) if is_model_id(made) else to_json(store.dataset(made)))
 
     return once
 

@@ -18,7 +18,7 @@ from glmserve.schemas.data import Dataset
 from glmserve.settings import Settings
 from glmserve.store.connections import SQLITE_FILE, Connections
 from glmserve.store.folder import Folder
-from glmserve.store.interface import NewDataset, NewModel, Receipt, RepeatedKeyError, unpacked
+from glmserve.store.interface import NewDataset, NewModel, Receipt, RepeatedKeyError, is_model_id, unpacked
 from glmserve.store.jobs import update_open
 from glmserve.store.schema import aliases, datasets, idempotency_keys, jobs, models, tags
 
@@ -151,7 +151,7 @@ class Database:
         return str(self._read(aliases, name, aliases.c.model_id)[0])
 
     def set_alias(self, name: str, model_id: str) -> str:
-        if name.startswith("model_"):
+        if is_model_id(name):
             raise RefusalError("invalid_request", "An alias cannot begin with 'model_', as the IDs of models do.")
         self.admit(0)
         with self.connections.writing() as connection:

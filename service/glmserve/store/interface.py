@@ -70,5 +70,9 @@ def new_id(kind: Literal["model", "data", "job"]) -> str:
     return f"{kind}_{secrets.token_hex(12)}"
 
 
+def is_model_id(name: str) -> bool:
+    return name.startswith("model_")
+
+
 def now() -> str:
     return datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from functools import cached_property
 from math import prod
-from typing import Any, ClassVar, Literal, NamedTuple, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 import scipy
-from pydantic import Field, model_validator
+from pydantic import BaseModel, Field, model_validator
 
 from glmserve.core import graph
 from glmserve.core.arrays import Array, Floats, kron
@@ -23,15 +23,19 @@ from glmserve.core.options import Positive, Variable
 Shape = Literal["increasing", "decreasing"]
 
 
-class _Margin(NamedTuple):
-    """Splines in one input. The first function is constant, and `roughness` is each one's integral of f''²."""
+class Margin(BaseModel, frozen=True, allow_inf_nan=False):
+    """Splines in one input, as the `weights` (B-splines by functions) of the cubic B-splines on a knot `sequence`.
 
-    pieces: Pieces
-    coding: Floats
-    roughness: Floats
+    The first function is constant, and `roughness` is each one's integral of f''². The functions are stored because
+    those of a periodic curve come in pairs of equal roughness, which rounding mixes differently on each processor.
+    """
+
+    sequence: list[float]
+    weights: list[list[float]]
+    roughness: list[float]
 
     @classmethod
-    def of(cls, knots: Floats, periodic: bool) -> "_Margin":
+    def of(cls, knots: Floats, periodic: bool) -> "Margin":
         n = len(knots) - periodic
         values = np.eye(n)[np.arange(len(knots)) % n]
         unit = (knots - knots[0]) / (knots[-1] - knots[0])
@@ -47,7 +51,28 @@ class _Margin(NamedTuple):
         leading = rough[np.arange(len(rough)), np.argmax(np.abs(rough) > 1e-3, axis=1)]
         functions = np.vstack([*flat, rough * np.sign(leading)[:, None] * np.sqrt(n)]).T
         roughness = np.append(np.zeros(len(flat)), n * sizes[: len(rough)][::-1] ** 2)
-        return cls(Pieces.of(knots[0] + cardinal.t * (knots[-1] - knots[0]), 3), cardinal.c @ functions, roughness)
+        return cls(
+            sequence=(knots[0] + cardinal.t * (knots[-1] - knots[0])).tolist(),
+            weights=(cardinal.c @ functions).tolist(),
+            roughness=roughness.tolist(),
+        )
+
+    @cached_property
+    def pieces(self) -> Pieces:
+        return Pieces.of(np.array(self.sequence), 3)
+
+    def check(self, n_knots: int, periodic: bool) -> None:
+        sequence = self.sequence
+        require(
+            len(sequence) == n_knots + 6 and sequence == sorted(sequence) and sequence[3] < sequence[-4],
+            "a smooth's B-splines do not suit its knots",
+        )
+        lengths = {len(self.roughness), *map(len, self.weights)}
+        require(
+            len(self.weights) == n_knots + 2 and lengths == {n_knots - periodic},
+            "a smooth needs a function for each knot",
+        )
+        require(min(self.roughness) >= 0, "a roughness is negative")
 
 
 class Smooth(Basis):
@@ -59,10 +84,7 @@ class Smooth(Basis):
     period: float | None
     shape: Shape | None
     means: list[float]
-
-    @cached_property
-    def _margins(self) -> list[_Margin]:
-        return [_Margin.of(np.array(knots), self.period is not None) for knots in self.knots]
+    margins: list[Margin]
 
     @property
     def size(self) -> int:
@@ -70,16 +92,16 @@ class Smooth(Basis):
 
     @property
     def width(self) -> int:
-        return 4 if len(self.inputs) == 1 else 3 * len(self._margins[1].coding) + 4
+        return 4 if len(self.inputs) == 1 else 3 * len(self.margins[1].weights) + 4
 
     def evaluate(self, inputs: Sequence[Array], form: Form) -> Band:
         if self.period is not None:
             inputs = [self.knots[0][0] + np.mod(inputs[0] - self.knots[0][0], self.period)]
-        first, *rest = (margin.pieces.band(x) for margin, x in zip(self._margins, inputs, strict=True))
+        first, *rest = (margin.pieces.band(x) for margin, x in zip(self.margins, inputs, strict=True))
         if not rest:
             return first
         # The sixteen products lie in four rows of the grid, which one run spans with zeros between.
-        stride, (across, right) = len(self._margins[1].coding), rest[0]
+        stride, (across, right) = len(self.margins[1].weights), rest[0]
         assert first.values is not None and right is not None
         values = np.zeros((len(across), self.width))
         for row in range(4):
@@ -90,11 +112,11 @@ class Smooth(Basis):
         xs, start = [x.node for x in inputs], self.knots[0][0]
         if self.period is not None:
             xs = [start + graph.modulo(xs[0] - start, self.period)]
-        return [margin.pieces.described(x) for margin, x in zip(self._margins, xs, strict=True)]
+        return [margin.pieces.described(x) for margin, x in zip(self.margins, xs, strict=True)]
 
-    def checked_size(self) -> int:
+    def check_knots(self) -> None:
         require(
-            len(self.knots) == len(self.inputs) <= (2 if self.period is None else 1),
+            0 < len(self.knots) == len(self.inputs) <= (2 if self.period is None else 1),
             "a smooth needs knots for each input",
         )
         require(
@@ -104,11 +126,17 @@ class Smooth(Basis):
         require(self.period is None or self.period > 0, "a period must be above 0")
         n_functions = prod(len(own) - (self.period is not None) for own in self.knots) - 1
         require(self.size == n_functions < 20_000, "a smooth needs a mean for each function")
+
+    def checked_size(self) -> int:
+        self.check_knots()
+        require(len(self.margins) == len(self.knots), "a smooth needs functions for each input")
+        for margin, knots in zip(self.margins, self.knots, strict=True):
+            margin.check(len(knots), self.period is not None)
         return self.size
 
     @cached_property
     def uncentred(self) -> Floats:
-        return kron(margin.coding for margin in self._margins)[:, 1:]
+        return kron(np.array(margin.weights) for margin in self.margins)[:, 1:]
 
     @cached_property
     def coding(self) -> Floats:
@@ -116,7 +144,7 @@ class Smooth(Basis):
 
     @cached_property
     def penalties(self) -> list[Floats]:
-        grids = np.meshgrid(*(margin.roughness for margin in self._margins), indexing="ij")
+        grids = np.meshgrid(*(margin.roughness for margin in self.margins), indexing="ij")
         return [grid.ravel()[1:] for grid in grids if grid.any()]
 
     @property
@@ -179,14 +207,21 @@ class SmoothSpec(Part):
         knots = [self._knots(frame, name).tolist() for name in self.inputs]
         if not all(0 < np.diff(own).min() < np.inf and own[-1] - own[0] < np.inf for own in knots):
             raise OverflowError
-        draft = Smooth(inputs=self.inputs, knots=knots, period=self.period, shape=self.shape, means=[])
+        margins = [Margin.of(np.array(own), self.period is not None) for own in knots]
+        draft = Smooth(inputs=self.inputs, knots=knots, period=self.period, shape=self.shape, means=[], margins=margins)
         columns, sums = draft.read(frame), np.zeros(len(draft.uncentred))
         for first in range(0, frame.n_rows, 32_768):
             rows = slice(first, first + 32_768)
             _add_sums(
                 draft.evaluate([x[rows] for x in columns], "raw"), None if frequency is None else frequency[rows], sums
             )
-        return Smooth(**dict(draft.model_dump(), means=(sums @ draft.uncentred / sums.sum()).tolist()))
+        return Smooth(
+            **dict(
+                draft.model_dump(exclude={"margins"}),
+                margins=margins,
+                means=(sums @ draft.uncentred / sums.sum()).tolist(),
+            )
+        )
 
     def _knots(self, frame: Frame, name: str) -> Floats:
         """Evenly through the distinct values, as mgcv places them, or evenly round the period."""

@@ -15,12 +15,30 @@ from glmserve.core.graph import Described, Value
 
 
 class Spline(Basis):
+    """A natural spline stores the Householder `reflections` that straighten its ends, since rounding can flip them."""
+
     banded: ClassVar[bool] = True
     kind: Literal["spline"] = "spline"
     space: Literal["hat", "bspline", "natural_spline"]
     degree: int
     knots: list[float]
     ends: tuple[float, float]
+    reflections: list[list[float]]
+
+    @classmethod
+    def of(cls, **fields: Any) -> "Spline":
+        """Works out the reflections from the other fields."""
+        return cls(**fields, reflections=[]).with_reflections()
+
+    def with_reflections(self) -> "Spline":
+        """Adds the vectors u of the factors I - uuᵀ of Q, in the QR factorisation of the curvatures at both ends."""
+        if self.space != "natural_spline":
+            return self
+        table, curvature = self.pieces.table, np.zeros((len(self.knots) + self.width, 2))
+        curvature[:4, 0], curvature[-4:, 1] = table[1, 2], table[-2, 2] + 3 * table[-2, 3]
+        packed, factors = np.linalg.qr(curvature[1:], mode="raw")
+        vectors = (np.triu(packed, 1) + np.eye(*packed.shape)) * np.sqrt(factors)[:, None]
+        return Spline(**dict(self.model_dump(), reflections=vectors.tolist()))
 
     @property
     def size(self) -> int:
@@ -41,13 +59,18 @@ class Spline(Basis):
     def describe(self, inputs: Sequence[Value], form: Form) -> list[Described]:
         return [self.pieces.described(inputs[0].node)]
 
-    def checked_size(self) -> int:
+    def check_knots(self) -> None:
         degrees = {"hat": [1], "bspline": range(1, 11), "natural_spline": [3]}[self.space]
         require(self.degree in degrees, "a spline's degree is out of range")
         points, repeats = np.unique(self.knots, return_counts=True)
         in_order = self.knots == sorted(self.knots) and (np.diff([self.ends[0], *points, self.ends[1]]) > 0).all()
         require(in_order and repeats.max(initial=0) <= self.width, "a spline's knots are out of order")
         require(self.space == "hat" or len(self.knots) < 20_000, "a spline has too many knots")
+
+    def checked_size(self) -> int:
+        self.check_knots()
+        lengths = [len(self.knots) + self.degree] * 2 if self.space == "natural_spline" else []
+        require(list(map(len, self.reflections)) == lengths, "a spline's reflections do not suit its knots")
         return super().checked_size()
 
     @cached_property
@@ -55,13 +78,10 @@ class Spline(Basis):
         if self.space == "hat":
             return None
         # Like R's bs and ns, leave out the one B-spline that is not zero at the lower end.
-        kept = np.eye(len(self.knots) + self.width)[:, 1:]
-        if self.space == "bspline":
-            return kept
-        table, curvature = self.pieces.table, np.zeros((len(kept), 2))
-        curvature[:4, 0], curvature[-4:, 1] = table[1, 2], table[-2, 2] + 3 * table[-2, 3]
-        rotation, _ = np.linalg.qr(curvature[1:], mode="complete")
-        result: Floats = kept @ rotation[:, 2:]
+        # The first two columns of Q bend at the ends, so a natural spline leaves those out too.
+        result = np.eye(len(self.knots) + self.width, self.size, -1 - len(self.reflections))
+        for vector in map(np.array, reversed(self.reflections)):
+            result[1:] -= np.outer(vector, vector @ result[1:])
         return result
 
     @property
@@ -104,7 +124,7 @@ class HatSpec(Part):
     def learn(self, frame: Frame, frequency: Floats | None) -> Spline:
         knots = self.knots or np.linspace(*span(frame, self.inputs[0]), self.count_functions(frame))
         low, *interior, high = np.unique(knots).tolist()
-        return Spline(inputs=self.inputs, space="hat", degree=1, knots=interior, ends=(low, high))
+        return Spline.of(inputs=self.inputs, space="hat", degree=1, knots=interior, ends=(low, high))
 
 
 class _SplineSpec(Part):
@@ -141,7 +161,7 @@ class _SplineSpec(Part):
         # A knot on an end, or repeated more than degree + 1 times, adds a function that is zero everywhere.
         distinct, repeats = np.unique(knots[(low < knots) & (knots < high)], return_counts=True)
         interior = np.repeat(distinct, np.minimum(repeats, degree + 1)).tolist()
-        return Spline(inputs=self.inputs, space=self.type, degree=degree, knots=interior, ends=(low, high))
+        return Spline.of(inputs=self.inputs, space=self.type, degree=degree, knots=interior, ends=(low, high))
 
 
 class BsplineSpec(_SplineSpec):

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from functools import cached_property
 from math import prod
-from typing import Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 import scipy
-from pydantic import BaseModel, Field, model_validator
+from pydantic import BaseModel, Discriminator, Field, Tag, model_validator
 
 from glmserve.core import graph
 from glmserve.core.arrays import Array, Floats, kron
@@ -21,6 +21,21 @@ from glmserve.core.graph import Described, Value
 from glmserve.core.options import Positive, Variable
 
 Shape = Literal["increasing", "decreasing"]
+_Size = Annotated[int, Field(ge=3, le=500)]
+# The discriminator keeps a fault in a list from being reported as a fault in a number too.
+_Sizes = Annotated[
+    Annotated[_Size, Tag("one")] | Annotated[list[_Size], Tag("each")],
+    Discriminator(lambda size: "each" if isinstance(size, list) else "one"),
+]
+
+# With `shrink`, a function that has no roughness gets this share of the least that any other has, as in mgcv.
+_SHRINKAGE = 0.1
+
+
+def shrunk(roughness: Floats) -> Floats:
+    """The same with a little roughness in place of each 0, so that a great smoothness removes every function."""
+    is_rough = roughness > 0
+    return np.where(is_rough, roughness, _SHRINKAGE * roughness[is_rough].min() if is_rough.any() else 1.0)
 
 
 class Margin(BaseModel, frozen=True, allow_inf_nan=False):
@@ -35,7 +50,7 @@ class Margin(BaseModel, frozen=True, allow_inf_nan=False):
     roughness: list[float]
 
     @classmethod
-    def of(cls, knots: Floats, periodic: bool) -> "Margin":
+    def of(cls, knots: Floats, periodic: bool, shrink: bool = False) -> "Margin":
         n = len(knots) - periodic
         values = np.eye(n)[np.arange(len(knots)) % n]
         unit = (knots - knots[0]) / (knots[-1] - knots[0])
@@ -51,6 +66,8 @@ class Margin(BaseModel, frozen=True, allow_inf_nan=False):
         leading = rough[np.arange(len(rough)), np.argmax(np.abs(rough) > 1e-3, axis=1)]
         functions = np.vstack([*flat, rough * np.sign(leading)[:, None] * np.sqrt(n)]).T
         roughness = np.append(np.zeros(len(flat)), n * sizes[: len(rough)][::-1] ** 2)
+        if shrink:
+            roughness[1:] = shrunk(roughness[1:])
         return cls(
             sequence=(knots[0] + cardinal.t * (knots[-1] - knots[0])).tolist(),
             weights=(cardinal.c @ functions).tolist(),
@@ -157,7 +174,8 @@ class Smooth(Basis):
         return self.period is None
 
     def learned(self) -> dict[str, Any]:
-        return {"knots": self.knots[0] if len(self.knots) == 1 else self.knots}
+        period = {} if self.period is None else {"period": self.period}
+        return {"knots": self.knots[0] if len(self.knots) == 1 else self.knots, **period}
 
 
 class _BySpec(CategoricalSpec):
@@ -178,22 +196,38 @@ class SmoothSpec(Part):
     is_penalised: ClassVar[bool] = True
     type: Literal["smooth"]
     inputs: list[Variable] = Field(min_length=1, max_length=2)
-    size: int = Field(10, ge=3, le=500)
-    """The number of knots for each input, which bounds how much the curve can bend."""
+    size: _Sizes = 10
+    """The number of knots for each input, or a list with one for each. It bounds how much the curve can bend."""
     period: Positive | None = None
     """Makes the curve repeat."""
+    cyclic: bool = False
+    """Makes the curve repeat without a `period`: the two ends of the input's range meet."""
     by: Variable | None = None
     """A factor: each level gets a curve of its own. Give the factor its own term too."""
     shape: Shape | None = None
     """Holds the curve to rise, or to fall, everywhere."""
+    shrink: bool = False
+    """Penalises the straight line a little too, so that the whole term can shrink to nothing."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if len(self.inputs) > 1 and (self.period or self.shape):
-            raise ValueError("`period` and `shape` apply to a smooth of one input.")
-        if self.period and self.shape:
+        if len(self.inputs) > 1 and (self._repeats or self.shape):
+            raise ValueError("`period`, `cyclic` and `shape` apply to a smooth of one input.")
+        if self._repeats and self.shape:
             raise ValueError("a curve that repeats cannot have a `shape`.")
+        if len(self._sizes) != len(self.inputs):
+            raise ValueError(
+                f"`size` must be a number, or a list with one for each of the {len(self.inputs)} input(s)."
+            )
         return self
+
+    @property
+    def _repeats(self) -> bool:
+        return self.cyclic or self.period is not None
+
+    @property
+    def _sizes(self) -> list[int]:
+        return self.size if isinstance(self.size, list) else [self.size] * len(self.inputs)
 
     def products(self) -> list[list[Part]]:
         if self.by is None:
@@ -201,14 +235,15 @@ class SmoothSpec(Part):
         return [[self.model_copy(update={"by": None, "name": None}), _BySpec(type="categorical", inputs=[self.by])]]
 
     def count_functions(self, frame: Frame) -> int:
-        return int((self.size + 2) ** len(self.inputs))
+        return prod(size + 2 for size in self._sizes)
 
     def learn(self, frame: Frame, frequency: Floats | None) -> Smooth:
-        knots = [self._knots(frame, name).tolist() for name in self.inputs]
+        knots = [self._knots(frame, name, size).tolist() for name, size in zip(self.inputs, self._sizes, strict=True)]
         if not all(0 < np.diff(own).min() < np.inf and own[-1] - own[0] < np.inf for own in knots):
             raise OverflowError
-        margins = [Margin.of(np.array(own), self.period is not None) for own in knots]
-        draft = Smooth(inputs=self.inputs, knots=knots, period=self.period, shape=self.shape, means=[], margins=margins)
+        period = self.period or (knots[0][-1] - knots[0][0] if self.cyclic else None)
+        margins = [Margin.of(np.array(own), self._repeats, self.shrink) for own in knots]
+        draft = Smooth(inputs=self.inputs, knots=knots, period=period, shape=self.shape, means=[], margins=margins)
         columns, sums = draft.read(frame), np.zeros(len(draft.uncentred))
         for first in range(0, frame.n_rows, 32_768):
             rows = slice(first, first + 32_768)
@@ -223,14 +258,14 @@ class SmoothSpec(Part):
             )
         )
 
-    def _knots(self, frame: Frame, name: str) -> Floats:
+    def _knots(self, frame: Frame, name: str, size: int) -> Floats:
         """Evenly through the distinct values, as mgcv places them, or evenly round the period."""
         low, high = span(frame, name)
         if self.period is not None:
-            return low + np.linspace(0, self.period, self.size + 1)
+            return low + np.linspace(0, self.period, size + 1)
         distinct = np.unique(frame.numbers(name))
         knots = np.interp(
-            np.linspace(0, len(distinct) - 1, min(self.size, len(distinct))), np.arange(len(distinct)), distinct
+            np.linspace(0, len(distinct) - 1, min(size, len(distinct))), np.arange(len(distinct)), distinct
         )
         apart = np.diff(knots) > 1e-7 * (high - low)  # closer knots would leave the roughness to rounding
         if 2 * apart.sum() < len(apart):

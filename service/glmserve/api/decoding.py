@@ -12,7 +12,8 @@ from glmserve.core.errors import RefusalError, quote
 from glmserve.core.limits import Limits
 from glmserve.core.options import Options, describe
 from glmserve.schemas.data import Upload
-from glmserve.tables.files import as_utf8, looks_like_json, read_file, unzipped
+from glmserve.tables.date_spellings import from_pattern
+from glmserve.tables.files import as_utf8, looks_like_json, read_file, refuse_layout, unzipped
 from glmserve.tables.json_data import from_json, parse_json
 from glmserve.tables.table import Table
 
@@ -46,8 +47,11 @@ def decode(payload: Payload, kind: type[Request], limits: Limits) -> tuple[Reque
         else:
             file = body
     request = _validated(kind, _merged(given, texts), limits)
+    if request.date_format is not None:
+        from_pattern(request.date_format)  # so that a mistake in it is refused although no column holds dates
     if file is not None:
-        return request, read_file(file, request.encoding or _charset(content_type), limits)
+        return request, read_file(file, request, request.encoding or _charset(content_type), limits)
+    refuse_layout(request)
     return request, None if data is None else from_json(data, limits)
 
 

@@ -2,17 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime, timedelta
+from datetime import timedelta
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from glmserve.core.arrays import Array, Bools, Floats, Ints
+from glmserve.core.convention import EPOCH, PLAIN, Convention
 from glmserve.core.parallel import cached
 
 ColumnType = Literal["number", "text", "boolean", "datetime"]
 
-EPOCH = datetime(1970, 1, 1)
 SECONDS_PER_DAY = 86_400
 MISSING_INTEGER = np.iinfo(np.int64).min
 
@@ -24,7 +24,10 @@ class Extent(NamedTuple):
 
 
 class Doubt(NamedTuple):
-    """Why a text column may not be what it seems: mistyped or ambiguous numbers or dates, or a level spelled twice."""
+    """Why a column may not be what it seems. Text may be mistyped numbers or dates, or spell a level twice.
+
+    Numbers may be codes. `value` is a cell that shows it, and `reason` goes on from "which".
+    """
 
     value: str
     reason: str
@@ -33,10 +36,11 @@ class Doubt(NamedTuple):
 
 @dataclass(eq=False)  # never changed, but a frozen class is slow to make for each column of a one-row request
 class Column:
-    """Text is held as codes into `levels` (sorted, all present; -1 is missing), the rest as floats (NaN is missing).
+    """Text is held as codes into `levels` (all present; -1 is missing), the rest as floats (NaN is missing).
 
-    Booleans are 0 and 1, and datetimes are days since 1970. Whole numbers too long for a float stay int64,
-    so that they remain distinct as levels.
+    Levels are in their declared order, or else sorted. Booleans are 0 and 1. Datetimes are days since 1970, in UTC
+    if they have a zone, and `local` is then what the zone's clocks showed. Whole numbers too long for a float stay
+    int64, so that they remain distinct as levels.
     """
 
     type: ColumnType
@@ -44,6 +48,8 @@ class Column:
     levels: Sequence[str] = ()
     doubt: Doubt | None = None
     known_extent: Extent | None = None
+    convention: Convention = PLAIN
+    local: Floats | None = None
 
     def __len__(self) -> int:
         return len(self.values)
@@ -53,6 +59,11 @@ class Column:
         if self.values.dtype == np.float64:
             return self.values
         return np.where(self.missing, np.nan, self.values)
+
+    @property
+    def clock(self) -> Floats:
+        """A datetime as the calendar and the clock on the wall showed it."""
+        return self.numbers if self.local is None else self.local
 
     @property
     def missing(self) -> Bools:
@@ -77,13 +88,14 @@ class Column:
     def take(self, rows: Ints | slice) -> "Column":
         values = self.values[rows]
         if self.type != "text":
-            return Column(self.type, values)
+            local = None if self.local is None else self.local[rows]
+            return Column(self.type, values, (), self.doubt, None, self.convention, local)
         codes, present = _compact(values, len(self.levels))
         return replace(self, values=codes, levels=[self.levels[code] for code in present], known_extent=None)
 
     @cached
     def factor(self) -> tuple[Ints, Sequence[str]]:
-        """Codes and labels of the distinct values: numbers in order of value, text by code point."""
+        """Codes and labels of the distinct values: numbers in order of value, text in that of its levels."""
         if self.type == "text":
             return self.values, self.levels
         low, high, has_missing = self.extent

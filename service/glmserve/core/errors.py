@@ -109,9 +109,12 @@ def counted(count: float, noun: str) -> str:
     return f"{count:,.0f} {noun}{'' if count == 1 else 's'}"
 
 
-def suggestion(wrong: str, known: Sequence[str]) -> str:
-    """A sentence that offers the known name nearest to `wrong`, or else lists the choices."""
+def suggestion(wrong: str, known: Sequence[str], most: int = 24) -> str:
+    """A sentence that offers a known name that is close to `wrong`, or else lists the choices."""
     by_folded = {name[:100].casefold(): name for name in known[:2000]}
-    if nearest := get_close_matches(wrong[:100].casefold(), by_folded, n=1, cutoff=0.55):
+    folded = wrong[:100].casefold()
+    # Two swapped letters are a large share of a short name, so the same letters in another order count as close.
+    shuffled = [name for name in by_folded if sorted(name) == sorted(folded)]
+    if nearest := get_close_matches(folded, by_folded, n=1, cutoff=0.7) or shuffled:
         return f"Did you mean {quote(by_folded[nearest[0]])}?"
-    return f"The choices are {listing(known, 24)}." if known else "There are none."
+    return f"The choices are {listing(known, most)}." if known else "There are none."

@@ -1,6 +1,6 @@
 """Named columns of equal length, and the variables (columns or expressions) read from them."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -8,8 +8,9 @@ from glmserve.core import spill
 from glmserve.core.arrays import Bools, Floats, Ints
 from glmserve.core.columns import Column
 from glmserve.core.errors import RefusalError, listing, quote, suggestion
-from glmserve.core.expressions.evaluation import Evaluator, columns_in
-from glmserve.core.expressions.syntax import Name, parse
+from glmserve.core.expressions.evaluation import Evaluator, columns_in, refuse_inexact_levels
+from glmserve.core.expressions.summaries import Learner, learns
+from glmserve.core.expressions.syntax import Call, Chain, Name, Node, parse, unbracketed
 from glmserve.core.limits import Limits
 from glmserve.core.parallel import ordered_map
 
@@ -31,17 +32,40 @@ def columns_behind(variables: Iterable[str], known: Collection[str], limits: Lim
             if error.code == "too_large":
                 raise
             raise unknown_column(variable, known, f" Nor is it an expression. {error.detail}") from None
-        for name in names:
-            if name not in known:
-                raise unknown_column(name, known)
-            found[name] = None
+        found |= dict.fromkeys(_known(names, known))
     return list(found)
 
 
+def without(columns: Iterable[str], taken: Collection[str]) -> list[str]:
+    """The columns that are not taken, under their own spelling or in another letter case that stands for it."""
+    listed = dict.fromkeys(columns)
+    others = {name.casefold() for name in taken if name not in listed}
+    return [name for name in listed if name not in taken and name.casefold() not in others]
+
+
+def _known(names: list[str], known: Collection[str]) -> list[str]:
+    for name in names:
+        if name not in known:
+            raise unknown_column(name, known)
+    return names
+
+
 class Frame:
-    def __init__(self, columns: dict[str, Column], n_rows: int, limits: Limits, origin: Ints | None = None) -> None:
-        """`origin` gives each row's number in the data as it was sent, once some have been left out."""
+    def __init__(
+        self,
+        columns: dict[str, Column],
+        n_rows: int,
+        limits: Limits,
+        origin: Ints | None = None,
+        definitions: Mapping[str, str] | None = None,
+    ) -> None:
+        """`origin` gives each row's number in the data as it was sent, once some have been left out.
+
+        `definitions` gives the text that is evaluated in place of a variable's own. A variable that needs one and
+        has none learns it from these rows.
+        """
         self.columns, self.n_rows, self.limits, self.origin = columns, n_rows, limits, origin
+        self.definitions = definitions or {}
         self._computed: dict[str, Column] = {}
 
     def row_numbers(self, rows: Bools | Ints) -> Ints:
@@ -51,7 +75,21 @@ class Frame:
     def take(self, rows: Ints) -> "Frame":
         spill.expect(16 * len(rows) * len(self.columns), f"A copy of {len(rows):,} rows")
         taken = ordered_map(lambda column: column.take(rows), list(self.columns.values()), len(rows))
-        return Frame(dict(zip(self.columns, taken, strict=True)), len(rows), self.limits, self.row_numbers(rows))
+        columns = dict(zip(self.columns, taken, strict=True))
+        return Frame(columns, len(rows), self.limits, self.row_numbers(rows), self.definitions)
+
+    def defined(self, definitions: Mapping[str, str]) -> "Frame":
+        return Frame(self.columns, self.n_rows, self.limits, self.origin, definitions)
+
+    def learned(self, tree: Node, frequency: Floats | None) -> str:
+        """An expression's definition, with what it learns from these rows written in."""
+        own = Frame(self.columns, self.n_rows, self.limits.for_definitions, self.origin)
+
+        def as_numbers(definition: str) -> Floats:
+            own.refuse_infinite([definition := f"({definition})"])
+            return own.numbers(definition)
+
+        return Learner(lambda definition: own[f"({definition})"], as_numbers, frequency).definition(tree)
 
     def __getitem__(self, variable: str) -> Column:
         if variable in self.columns:
@@ -65,11 +103,48 @@ class Frame:
         if column.type != "text":
             return column.numbers
         self.refuse_doubt(variable)
-        present = ~column.missing
-        self.refuse_rows(
-            variable, present, "is text, where numbers are needed. Use it as `categorical`, or set its type in `types`."
-        )
+        kind = "text" if column.convention.categories is None else "a category"
+        remedy = "Use it as `categorical`, or set its type in `types`."
+        self.refuse_rows(variable, ~column.missing, f"is {kind}, where numbers are needed. {remedy}")
         return np.full(self.n_rows, np.nan)
+
+    def levels(self, variable: str) -> tuple[Ints, Sequence[str]]:
+        """Each row's level, or -1 for a gap, and the levels' labels."""
+        refuse_inexact_levels(self[variable], variable)
+        return self[variable].factor
+
+    def groups(self, variable: str) -> tuple[Ints, Sequence[str]]:
+        """The same for a grouping. Arithmetic on IDs would make groups that mean nothing."""
+        self.refuse_arithmetic(variable)
+        return self.levels(variable)
+
+    def refuse_arithmetic(self, grouping: str) -> None:
+        if grouping in self.columns:
+            return
+        tree = unbracketed(self._tree(grouping))
+        is_cells = isinstance(tree, Chain) and tree.operators[0] == ":"
+        parts = tree.children() if is_cells else (tree,)
+        if self[grouping].type != "boolean" and not all(isinstance(unbracketed(p), Name | Call) for p in parts):
+            raise RefusalError(
+                "invalid_request",
+                f"The grouping {quote(grouping)} is arithmetic. A grouping is one column, a call, or the cells of two "
+                "columns, written a:b. Nested random effects are random_effect(a) + random_effect(a:b). If you do "
+                "mean the arithmetic, put it inside I().",
+            )
+
+    def order(self, variable: str) -> Ints:
+        """The rows from the earliest to the latest."""
+        column = self[variable]
+        self.refuse_doubt(variable)
+        self.refuse_rows(variable, column.missing, "leaves the row with no place in the order. Fill it in.")
+        if column.type == "text" and not column.convention.is_ordered:
+            self.refuse_rows(
+                variable,
+                ~column.missing,
+                "is text, whose order need not be that of time. Give a number, a date (`types` and `date_format` "
+                "read one), an ordered category, or factor() with its `levels` in order.",
+            )
+        return np.argsort(column.values, kind="stable")
 
     def missing(self, variables: Iterable[str]) -> Bools:
         result = np.zeros(self.n_rows, bool)
@@ -112,22 +187,28 @@ class Frame:
                 f"{f', where {listing(inputs)}' if inputs else ''}. Change it, or leave such rows out with `where`.",
             )
 
+    def _tree(self, variable: str) -> Node:
+        if variable not in self.definitions:
+            if not learns(tree := parse(variable, self.limits)):
+                return tree
+            if (definition := self.learned(tree, None)) == tree.text:
+                return tree
+        return parse(self.definitions.get(variable) or definition, self.limits.for_definitions)
+
     def _evaluate(self, variable: str) -> Column:
         spill.expect(8 * self.n_rows * (len(self._computed) + 8), f"The expression {quote(variable)}")
-        tree = parse(variable, self.limits)
-        inputs = {name: self.columns[name] for name in columns_behind([variable], self.columns, self.limits)}
+        tree = self._tree(variable)
+        inputs = {name: self.columns[name] for name in _known(columns_in(tree, self.columns), self.columns)}
         for name, column in inputs.items():
             if column.doubt is not None and column.doubt.of_spelling:
                 self.refuse_doubt(name)
-        result = Evaluator(inputs, self.numbers).value(tree)
+        evaluator = Evaluator(inputs, self.numbers)
+        result = evaluator.value(tree)
         if len(result) != self.n_rows or result.type == "text":
-            result = result.take(np.arange(self.n_rows) % len(result))
+            result = result.take(np.arange(self.n_rows) % max(len(result), 1))
         if result.type != "text" and result.extent.has_missing:
             # log(-1) is a fault and not a gap, so mark it as infinite unless an input was missing.
-            undefined = result.missing & ~self.missing(inputs)
-            if "NA" not in inputs and any(isinstance(node, Name) and node.value == "NA" for node in tree.walk()):
-                stand_in = {**inputs, "NA": Column("number", np.ones(1))}  # gaps that were asked for then vanish
-                undefined &= Evaluator(stand_in, self.numbers).value(tree).missing
+            undefined = result.missing & ~self.missing(inputs) & ~evaluator.asked_gaps
             if undefined.any():
                 result = Column("number", np.where(undefined, np.inf, result.values))
         return result

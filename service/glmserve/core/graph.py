@@ -78,14 +78,21 @@ class Node:
 
 
 class Value(NamedTuple):
-    """A variable. As in a column, all types but text are numbers. Missing text is empty."""
+    """A variable. As in a column, all types but text are numbers. Missing text is empty.
+
+    A label that is computed has no text: `find` gives its place among some labels, and `node` is 1 unless it is a gap.
+    """
 
     node: Node
     type: ColumnType = "number"
+    find: Callable[[Sequence[str]], Node] | None = None
+    categories: tuple[str, ...] | None = None
+    has_local_times: bool = False
 
     @property
     def is_known(self) -> Node:
-        return where(self.node.equals(text("")), 0, 1).equals(1) if self.type == "text" else is_finite(self.node)
+        is_text = self.type == "text" and self.find is None
+        return where(self.node.equals(text("")), 0, 1).equals(1) if is_text else is_finite(self.node)
 
 
 class Described(NamedTuple):

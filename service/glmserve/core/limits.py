@@ -1,5 +1,7 @@
 """Bounds on what one request may ask for."""
 
+from functools import cached_property
+
 from pydantic import BaseModel, ByteSize, ConfigDict, Field
 
 from glmserve.core.errors import RefusalError
@@ -22,6 +24,14 @@ class Limits(BaseModel):
     memory_limit: ByteSize = Field(
         ByteSize(2**32), gt=0, description="Working memory that all running requests share, beyond their datasets."
     )
+
+    @cached_property
+    def for_definitions(self) -> "Limits":
+        """An expression grows longer and deeper once what it has learned is written in."""
+        return Limits(
+            **{name: getattr(self, name) for name in Limits.model_fields}
+            | {"max_expression_length": 20 * self.max_expression_length, "max_nesting": min(3 * self.max_nesting, 100)}
+        )
 
     def check_unpacked(self, size: float, packed: int, what: str) -> None:
         """For a file that can be spilled to disk, and so may unpack to more as long as it is large itself."""

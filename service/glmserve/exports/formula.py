@@ -9,13 +9,13 @@ import numpy as np
 from glmserve.core import graph
 from glmserve.core.arrays import Floats
 from glmserve.core.bases.base import Form
-from glmserve.core.bases.factors import level_label
 from glmserve.core.errors import RefusalError
 from glmserve.core.expressions.description import Describer
 from glmserve.core.expressions.syntax import parse
 from glmserve.core.frame import columns_behind
 from glmserve.core.graph import Described, Node, Value, where
 from glmserve.core.inference.fit import Fit
+from glmserve.core.levels import level_label
 from glmserve.core.limits import Limits
 from glmserve.schemas.stored import StoredModel
 
@@ -26,12 +26,13 @@ class Formula:
     def __init__(self, model: StoredModel, limits: Limits) -> None:
         self._model, self._limits, self._size = model, limits, 0
         variables = [*model.terms.variables, *model.spec.offsets]
-        self.columns = {
-            name: Value(Node("column", data=(name, model.columns[name])), model.columns[name])
-            for name in columns_behind(variables, model.columns, limits)
-        }
+        self.columns = {name: _column(name, model) for name in columns_behind(variables, model.columns, limits)}
         describer = Describer(self.columns)
-        self._values = {name: self.columns.get(name) or describer.value(parse(name, limits)) for name in variables}
+        self._values = {
+            name: self.columns.get(name)
+            or describer.value(parse(model.definitions.get(name, name), limits.for_definitions))
+            for name in variables
+        }
         self._described = cache(self._describe)
 
     def means(self) -> dict[str, dict[str, Node]]:
@@ -110,6 +111,20 @@ class Formula:
             raise RefusalError(
                 "too_large", f"The export would hold over {_MOST_NUMBERS:,} numbers. Export it as `json`."
             )
+
+
+def _column(name: str, model: StoredModel) -> Value:
+    """The engine's own column, less the values that the model takes for gaps."""
+    kind, convention = model.columns[name], model.conventions[name]
+    node = Node("column", data=(name, "single" if convention.is_single else kind))
+    marks = (
+        map(graph.text, convention.missing_values or ())
+        if kind == "text"
+        else map(graph.number, convention.gap_values(kind))
+    )
+    if tests := [node.equals(mark) for mark in marks]:
+        node = where(reduce(Node.__or__, tests), graph.text("") if kind == "text" else graph.MISSING, node)
+    return Value(node, kind, None, convention.categories, convention.has_local_times)
 
 
 def _combined(factors: Sequence[Described], index: Node | None, weights: Floats) -> Node:

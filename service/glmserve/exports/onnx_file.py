@@ -29,7 +29,7 @@ def as_onnx(columns: Mapping[str, Value], results: Mapping[str, Mapping[str, Nod
         builder.nodes.append(helper.make_node("Concat", means, [target], axis=1))
     inputs = [
         helper.make_tensor_value_info(name, TensorProto.STRING if kind == "text" else TensorProto.DOUBLE, ["N", 1])
-        for name, (_, kind) in columns.items()
+        for name, (_, kind, *_) in columns.items()
     ]
     outputs = [
         helper.make_tensor_value_info(target, TensorProto.DOUBLE, ["N", len(own)], ", ".join(own))

@@ -15,13 +15,15 @@ from glmserve.core.design.design import Design
 from glmserve.core.design.layout import stored_size
 from glmserve.core.design.terms import Terms
 from glmserve.core.errors import RefusalError, quote
+from glmserve.core.expressions.summaries import summarises
+from glmserve.core.expressions.syntax import parse
 from glmserve.core.frame import Frame, columns_behind
 from glmserve.core.inference.fit import Fit
 from glmserve.core.limits import Limits
 from glmserve.core.options import describe
 from glmserve.schemas.exports import ExportedModel
 from glmserve.schemas.fit import Model
-from glmserve.schemas.stored import FORMAT, StoredModel
+from glmserve.schemas.stored import FORMAT, StoredModel, upgraded
 
 
 def as_json(model: StoredModel, reply: bytes) -> bytes:
@@ -41,14 +43,16 @@ def as_json(model: StoredModel, reply: bytes) -> bytes:
 
 
 def from_json(export: ExportedModel, limits: Limits) -> tuple[StoredModel, Model]:
-    if export.version != FORMAT:
+    if not 1 <= export.version <= FORMAT:
         raise RefusalError(
-            "invalid_data", f"The export has version {export.version}, and this glmserve reads {FORMAT}."
+            "invalid_data", f"The export has version {export.version}, and this glmserve reads 1 to {FORMAT}."
         )
     given = export.reply
     try:
         reply = TypeAdapter(Model).validate_python(given, extra="forbid")
-        model = StoredModel.model_validate(given := export.model, context=_array, extra="forbid")
+        model = StoredModel.model_validate(
+            given := upgraded(export.model, export.version), context=_array, extra="forbid"
+        )
         _check_terms(model.terms, limits)
         _check_names(model, reply, limits)
         for fit in model.fits.values():
@@ -56,7 +60,7 @@ def from_json(export: ExportedModel, limits: Limits) -> tuple[StoredModel, Model
             _check_weights(fit, model.terms)
     except ValidationError as error:
         raise _invalid(describe(error, given)) from None
-    except (ValueError, TypeError, LookupError, ArithmeticError) as error:
+    except (ValueError, TypeError, LookupError, ArithmeticError, AttributeError) as error:
         raise _invalid(f"{str(error)[:200].rstrip('.')}.") from None
     return model, reply
 
@@ -102,10 +106,17 @@ def _check_names(model: StoredModel, reply: Model, limits: Limits) -> None:
     targets = model.spec.target
     require(targets == [*model.fits] == [*model.statistics] == [*reply["fits"]], "the targets differ between its parts")
     require(model.spec.basis is not None, "the `spec` has no basis")
+    require(model.conventions.keys() == model.columns.keys(), "each column needs its convention")
     try:
-        columns = {name: Column(kind, np.zeros(1, int), ["a"]) for name, kind in model.columns.items()}
-        frame = Frame(columns, 1, limits)
+        columns = {
+            name: Column(kind, np.zeros(1, int), (own.categories or ["a"])[:1], convention=own)
+            for name, kind in model.columns.items()
+            for own in [model.conventions[name]]
+        }
+        frame = Frame(columns, 1, limits, definitions=model.definitions)
         columns_behind(model.spec.roles, columns, limits)
+        for variable in {*model.terms.variables, *model.spec.offsets} - {*columns, *model.definitions}:
+            require(not summarises(parse(variable, limits)), f"{quote(variable)} lacks its definition")
         for basis in model.terms.bases:
             basis.read(frame)
         for variable in model.spec.offsets:

@@ -5,7 +5,6 @@ from typing import Annotated, Any, Literal, NotRequired, Self
 from pydantic import Field, FiniteFloat, model_validator
 from typing_extensions import TypedDict
 
-from glmserve.core.bases.factors import Level
 from glmserve.core.bases.registry import BasisSpec
 from glmserve.core.errors import Notice, listing
 from glmserve.core.families.binomial import Binomial
@@ -14,6 +13,7 @@ from glmserve.core.families.registry import FAMILIES, FamilyName
 from glmserve.core.inference.covariance import MODEL_COVARIANCE, Covariance, covariance_variables
 from glmserve.core.inference.estimation import TargetFit
 from glmserve.core.inference.method import AUTO_SOLVER, Method, PenaltySpec, SolverSpec
+from glmserve.core.levels import Level
 from glmserve.core.options import Positive, Variable
 from glmserve.schemas.data import Reading, WithData, one_or_many
 

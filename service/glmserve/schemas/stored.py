@@ -9,18 +9,23 @@ import orjson
 from pydantic import BaseModel, ConfigDict
 
 from glmserve.core.columns import ColumnType
+from glmserve.core.convention import Convention
 from glmserve.core.design.terms import Terms
 from glmserve.core.errors import RefusalError, damaged
 from glmserve.core.inference.fit import Fit
 from glmserve.core.inference.method import Method
 from glmserve.core.inference.statistics import Statistics
 from glmserve.schemas.fit import FitSpec
+from glmserve.schemas.migration import from_format_1
 
-FORMAT = 1
+FORMAT = 2
 
 
 class StoredModel(BaseModel):
-    """`spec` has explicit targets and basis. `ranges` holds each numeric input's least and greatest training value."""
+    """`spec` has explicit targets and basis. `ranges` holds each numeric input's least and greatest training value.
+
+    `conventions` say how each column was read, and `definitions` what each expression that learned something means.
+    """
 
     model_config = ConfigDict(frozen=True, defer_build=True)
 
@@ -28,6 +33,8 @@ class StoredModel(BaseModel):
     dataset_id: str | None  # None once imported
     spec: FitSpec
     columns: dict[str, ColumnType]
+    conventions: dict[str, Convention]
+    definitions: dict[str, str]
     ranges: dict[str, tuple[float, float]]
     terms: Terms
     fits: dict[str, Fit]
@@ -64,7 +71,7 @@ class StoredModel(BaseModel):
     def _parsed(cls, stored: bytes) -> "StoredModel":
         end = 8 + int.from_bytes(stored[:8], "little")
         head = orjson.loads(stored[8:end])
-        if head["format"] != FORMAT:
+        if head["format"] > FORMAT:
             raise RefusalError("data_unavailable", "This model was stored by a later glmserve. Upgrade the server.")
 
         def fetch(place: dict[str, Any]) -> Any:
@@ -77,4 +84,8 @@ class StoredModel(BaseModel):
                 return array
             return np.frombuffer(stored, "<f8", prod(place["shape"]), end + place["offset"]).reshape(place["shape"])
 
-        return cls.model_validate(head["model"], context=fetch)
+        return cls.model_validate(upgraded(head["model"], head["format"]), context=fetch)
+
+
+def upgraded(model: dict[str, Any], version: int) -> dict[str, Any]:
+    return from_format_1(model) if version == 1 else model

@@ -3,7 +3,7 @@
 import sqlalchemy as sql
 from sqlalchemy import JSON, BigInteger, Boolean, Column, DateTime, Float, ForeignKey, Integer, LargeBinary, Table
 
-FORMAT = 2
+FORMAT = 3
 
 
 class Name(sql.TypeDecorator[str]):

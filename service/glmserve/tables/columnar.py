@@ -1,6 +1,7 @@
 """Parquet and Arrow files."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import base64
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -11,7 +12,7 @@ from glmserve.core import progress, spill
 from glmserve.core.errors import RefusalError, as_refusal, listing, quote
 from glmserve.core.limits import Limits
 from glmserve.tables.arrow_size import unpacked_size
-from glmserve.tables.column_types import CodedText
+from glmserve.tables.column_types import Categories, CodedText, Raw
 from glmserve.tables.spooling import spooled
 from glmserve.tables.table import Table, checked_names, is_row_labels
 
@@ -48,14 +49,16 @@ def read_parquet_files(
     """One after another. `labels` are further columns, with one text for each file."""
     size, on_disk, schemas = 0, 0, []
     varied: set[str] = set()
+    declared = None
     for place, name in zip(places, names, strict=True):
         with _reading("Parquet", name), open_file(place) as source:
-            file = pyarrow.parquet.ParquetFile(source)
+            file = _opened(source)
             meta = file.metadata
             packed = sum(meta.row_group(index).total_byte_size for index in range(meta.num_row_groups))
             size += max(packed, 8 * meta.num_rows * meta.num_columns)
             on_disk += source.size()
             schemas.append(file.schema_arrow)
+            declared = declared or _declared_schema(meta)
             varied.update(_written_out(meta))
     is_spilled, schema = _admit(size, on_disk, limits), _shared_schema(schemas, names, limits)
     # Reading text as a dictionary is faster, and one long value repeated in every row stays one value.
@@ -72,9 +75,7 @@ def read_parquet_files(
         unpacked = 0
         for place, name, own in progress.steps(list(zip(places, names, labels, strict=True))):
             with _reading("Parquet", name), open_file(place) as source:
-                file = pyarrow.parquet.ParquetFile(
-                    source, read_dictionary=texts, pre_buffer=False, buffer_size=2**20 * is_spilled
-                )
+                file = _opened(source, read_dictionary=texts, pre_buffer=False, buffer_size=2**20 * is_spilled)
                 parts = file.iter_batches(_batch_rows(file.metadata)) if is_spilled else file.read().to_batches()
                 for batch in parts:
                     if is_spilled and varied:
@@ -84,7 +85,22 @@ def read_parquet_files(
                     yield batch.select(schema.names).cast(schema)
 
     with progress.stage(0, 0.1):
-        return _as_table(spooled(batches(), schema), limits, texts + added)
+        table = spooled(batches(), schema)
+    plain = {name: CodedText(table[name], is_folder_name=name in added) for name in texts + added}
+    return _as_table(table, declared or schemas[0], limits, plain)
+
+
+def _opened(source: pa.NativeFile, **options: Any) -> pyarrow.parquet.ParquetFile:
+    """In nanoseconds, the timestamps of Spark and Hive would wrap round outside the years 1677 to 2262."""
+    return pyarrow.parquet.ParquetFile(source, coerce_int96_timestamp_unit="us", **options)
+
+
+def _declared_schema(meta: pyarrow.parquet.FileMetaData) -> pa.Schema | None:
+    """The writer's own. Arrow gives categories back as such only if they are text."""
+    try:
+        return pa.ipc.read_schema(pa.py_buffer(base64.b64decode((meta.metadata or {})[b"ARROW:schema"])))
+    except (KeyError, ValueError, OSError):
+        return None
 
 
 def _written_out(meta: pyarrow.parquet.FileMetaData) -> Iterator[str]:
@@ -130,12 +146,22 @@ def read_arrow(data: memoryview, limits: Limits) -> Table:
         else:
             batches = checked(reader := pa.ipc.open_stream(pa.py_buffer(data)))
         # What is not compressed is read where it lies.
-        return _as_table((spooled if packed else pa.Table.from_batches)(batches, reader.schema), limits)
+        table = (spooled if packed else pa.Table.from_batches)(batches, reader.schema)
+        return _as_table(table, table.schema, limits, {})
 
 
-def _as_table(table: pa.Table, limits: Limits, plain_text: Iterable[str] = ()) -> Table:
+def _as_table(table: pa.Table, declared: pa.Schema, limits: Limits, plain_text: Mapping[str, CodedText]) -> Table:
     names = checked_names(table.column_names, limits)
-    columns = {name: table.column(index) for index, name in enumerate(names) if not is_row_labels(name, index)}
-    for name in columns.keys() & plain_text:
-        columns[name] = CodedText(columns[name])
+    columns: dict[str, Raw] = {
+        name: plain_text.get(name) or table.column(index)
+        for index, name in enumerate(names)
+        if not is_row_labels(name, index)
+    }
+    keeps_levels = bool({b"pandas", b"r"} & {*(declared.metadata or ()), *(table.schema.metadata or ())})
+    for field in declared:
+        if field.name in columns and pa.types.is_dictionary(field.type):
+            # The dictionary of a polars Categorical follows the rows of all frames so far. An Enum's is ordered.
+            is_unlisted = any(key.startswith(b"_PL_CATEGORICAL") for key in field.metadata or ())
+            has_order = False if is_unlisted else field.type.ordered or keeps_levels or None
+            columns[field.name] = Categories(table[field.name], field.type.ordered, has_order)
     return Table(columns, table.num_rows)

@@ -18,23 +18,24 @@ from glmserve.core import spill
 from glmserve.core.arrays import Ints
 from glmserve.core.errors import Notice, RefusalError, notice, quote
 from glmserve.core.limits import Limits
-from glmserve.tables.conventions import Conventions
-from glmserve.tables.numbers import decimal_mark_in
-from glmserve.tables.sheets import HEAD_ROWS, Header, Row, as_table, find_header, gather
+from glmserve.tables.numbers import decimal_marks_in
+from glmserve.tables.rules import QUOTED_NA, Clues
+from glmserve.tables.sheets import HEAD_ROWS, Row, as_table, find_header, gather
 from glmserve.tables.spooling import converted, spooled
 from glmserve.tables.table import Table
 from glmserve.tables.text import is_value
 
 # Arrow's reader is many times faster, but slow to start and strict. Python's takes small and irregular files.
 _LEAST_FOR_ARROW = 2**16
-_LAST_BYTES = 2**13
+_LAST_BYTES, _PIECE = 2**13, 2**18
+_LINE_END = re.compile(rb"[\r\n]")
 _STATED_SEPARATOR = re.compile(rb'"?sep=(.)"?[\r\n]+')
 # A stray quote makes one cell of the rest of the file, so the limit also bounds memory.
 _LONGEST_CELL = 2**22
 csv.field_size_limit(_LONGEST_CELL)
 
 
-def read_csv(data: memoryview, limits: Limits) -> Table:
+def read_csv(data: memoryview, skip_rows: int, limits: Limits) -> Table:
     if 0 in data[:8]:  # UTF-16 without a byte order mark would pass as UTF-8
         raise _not_utf8(0)
     data = data[3:] if bytes(data[:3]) == codecs.BOM_UTF8 else data
@@ -45,18 +46,50 @@ def read_csv(data: memoryview, limits: Limits) -> Table:
     head = list(islice(_rows(_lines(data), separator), HEAD_ROWS))
     header = find_header([row for _, row in head])
     limits.check("max_columns", len(header.names), "The data has {} columns")
-    seen = decimal_mark_in([cell for _, row in head[header.position + 1 :] for cell in row])
-    conventions = Conventions(seen_decimal=seen, semicolons=separator == ";")
+    # A blank line is no row of labels.
+    below = [place for place in range(header.position + 1, len(head)) if head[place][1]]
+    last = [header.position, *below][min(skip_rows, len(below))]
+    first_cells = [cell for _, row in head[last + 1 :] for cell in row]
+    header_line = "".join(lines[head[header.position][0] - 1 :][:1])
+    clues = Clues(
+        decimal_marks_in(first_cells),
+        separator == ";",
+        True,
+        header_line.rstrip().endswith('"') and header_line[0] == '"',
+    )
 
     spill.expect(5 * len(data), "The file")
+    # Allowing for line breaks inside quotes costs Arrow a pass of its own, on one thread.
+    has_quotes = any(b'"' in piece for piece in _pieces(data))
+    data = _with_quoted_na_marked(data, separator) if has_quotes else data
     body = None
     if len(data) >= _LEAST_FOR_ARROW and not _has_spaced_quotes(data, lines, separator):
-        skipped = sum(len(line.encode()) for line in islice(_lines(data), head[header.position][0]))
-        body = _read_large(data[skipped:], separator, header, head)
-    rows = islice(_rows(_lines(data), separator), header.position + 1, None)
+        skipped = sum(len(line.encode()) for line in islice(_lines(data), head[last][0]))
+        width = max(len(header.names), *(len(row) for _, row in head[last + 1 :][:2] or head[-1:]))
+        body = _read_large(data[skipped:], separator, len(header.names), width, has_quotes=has_quotes)
+    rows = islice(_rows(_lines(data), separator), last + 1, None)
     columns, notices = body or gather(rows, len(header.names))
     notices = header.notices + notices + _swallowed_rows(columns, separator)
-    return as_table(header.names, columns, conventions, notices, limits)
+    return as_table(header.names, columns, clues, notices, limits)
+
+
+def _pieces(data: memoryview) -> Iterator[bytes]:
+    """Each ends with a line, unless a line is longer than a cell may be."""
+    start = 0
+    while start < len(data):
+        ending = _LINE_END.search(data, start + _PIECE, start + _PIECE + _LONGEST_CELL)
+        end = ending.end() if ending else start + _PIECE + _LONGEST_CELL
+        yield bytes(data[start:end])
+        start = end
+
+
+def _with_quoted_na_marked(data: memoryview, separator: str) -> memoryview:
+    """Neither reader says which cells were in quotes. Inside a cell quotes are doubled, so only whole cells match."""
+    if not any(b"N" in piece and b'"NA"' in piece for piece in _pieces(data)):
+        return data
+    ends = re.escape(separator.encode("latin-1")) + rb"\r\n"
+    quoted = re.compile(rb'"NA"(?<![^ ' + ends + rb']"NA")(?![^ ' + ends + rb"])")
+    return spill.joined((quoted.sub(QUOTED_NA.encode(), piece) for piece in _pieces(data)), "The file")
 
 
 def _has_spaced_quotes(data: memoryview, lines: list[str], separator: str) -> bool:
@@ -141,13 +174,13 @@ def _separator(lines: list[str]) -> str:
 
 
 def _read_large(
-    body: memoryview, separator: str, header: Header, head: list[tuple[int, Row]]
+    body: memoryview, separator: str, n_names: int, width: int, *, has_quotes: bool
 ) -> tuple[list[pa.ChunkedArray], list[Notice]] | None:
     """Arrow reads all but the last lines, where notes may be. None if either part is irregular."""
-    start = max(len(body) - _LAST_BYTES - 50 * len(header.names), 0)
-    if (cut := re.compile(rb"[\r\n]+").search(body, start)) is None:
+    start = max(len(body) - _LAST_BYTES - 50 * n_names, 0)
+    if (cut := re.compile(rb"\r\n?|\n").search(body, start)) is None:
         return None
-    if (columns := _read_regular(body[: cut.end()], separator, header, head)) is None:
+    if (columns := _read_regular(body[: cut.end()], separator, n_names, width, has_quotes=has_quotes)) is None:
         return None
     try:
         ends, notices = gather(_rows(_lines(body[cut.end() :]), separator), len(columns))
@@ -157,16 +190,13 @@ def _read_large(
 
 
 def _read_regular(
-    body: memoryview, separator: str, header: Header, head: list[tuple[int, Row]]
+    body: memoryview, separator: str, n_names: int, width: int, *, has_quotes: bool
 ) -> list[pa.ChunkedArray] | None:
     """The columns, if every row has the same number of cells."""
-    width = max(len(header.names), *(len(row) for _, row in head[header.position + 1 :][:2] or head[-1:]))
     names = [str(index) for index in range(width)]
-    # Allowing for line breaks inside quotes costs Arrow a pass of its own, on one thread.
-    has_quotes = any(b'"' in bytes(body[start : start + 2**18]) for start in range(0, len(body), 2**18))
     options = (
         pyarrow.csv.ReadOptions(column_names=names, block_size=2**22),
-        pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=has_quotes),
+        pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=has_quotes, ignore_empty_lines=width > 1),
         pyarrow.csv.ConvertOptions(
             column_types=dict.fromkeys(names, pa.string()), null_values=[""], strings_can_be_null=True
         ),
@@ -181,6 +211,6 @@ def _read_regular(
         return None
     columns: list[pa.ChunkedArray] = table.columns
     in_quotes = not table.num_rows or (columns[-1][-1].as_py() or "").endswith(("\r", "\n"))
-    if in_quotes or any(extra.null_count < len(extra) for extra in columns[len(header.names) :]):
+    if in_quotes or any(extra.null_count < len(extra) for extra in columns[n_names:]):
         return None
-    return columns[: len(header.names)]
+    return columns[:n_names]

@@ -2,8 +2,9 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from itertools import islice
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from functools import partial
+from itertools import islice, repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -14,10 +15,12 @@ from glmserve.core.arrays import Bools, Ints
 from glmserve.core.errors import Notice, RefusalError, counted, notice, quote
 from glmserve.core.limits import Limits
 from glmserve.tables.column_types import PointedText
-from glmserve.tables.conventions import Conventions
+from glmserve.tables.labels import tidy
+from glmserve.tables.rules import Clues
 from glmserve.tables.spooling import converted, in_slices, kept_rows, spooled
+from glmserve.tables.subtotals import find_subtotals
 from glmserve.tables.table import Table, checked_names, is_row_labels
-from glmserve.tables.text import is_filled, is_value, tidy
+from glmserve.tables.text import is_filled, is_value
 from glmserve.tables.totals import without_totals
 
 Row = Sequence[str]
@@ -77,7 +80,10 @@ def _header_among(wide: list[int], head: Sequence[Row], filled: list[list[int]])
 
 
 def gather(rows: Iterable[tuple[int, Row]], width: int) -> tuple[list[pa.ChunkedArray], list[Notice]]:
-    """Numbered rows as columns. Empty cells past the last column are ignored, and so are notes below the table."""
+    """Numbered rows as columns. Empty cells past the last column are ignored, and so are notes below the table.
+
+    A row of empty cells is a row. A blank line is none, unless the table has one column and goes on after it.
+    """
     notes: list[tuple[int, Row]] = []
 
     def fitted(line: int, row: Row) -> Row:
@@ -86,21 +92,25 @@ def gather(rows: Iterable[tuple[int, Row]], width: int) -> tuple[list[pa.Chunked
         return row[:width]
 
     def regular() -> Iterator[Row]:
-        after_blank, first_cells = False, set[str]()
+        after_blank, first_cells, n_empty, n_trailing = False, set[str](), 0, 0
         for line, row in rows:
-            if not any(map(str.strip, row)) and not (width == len(row) == 1):
-                after_blank = True
+            if not any(map(str.strip, row)):
+                after_blank = after_blank or not width == len(row) == 1
+                n_empty += len(row) >= width or width == 1
+                n_trailing = n_empty if len(row) >= width else n_trailing
             elif (
                 first_cells and row[0] not in first_cells and _is_note(row, width, set_apart=after_blank or bool(notes))
             ):
                 notes.append((line, row))
             else:
+                yield from repeat([""] * width, n_empty)
                 yield from (fitted(*note) for note in notes)  # they were rows after all
                 yield fitted(line, row)
                 notes.clear()
                 if len(first_cells) < _BATCH_CELLS:
                     first_cells.add(row[0] or " ")
-                after_blank = False
+                after_blank, n_empty, n_trailing = False, 0, 0
+        yield from repeat([""] * width, 0 if notes else n_trailing)
 
     def batches(remaining: Iterator[Row]) -> Iterator[pa.RecordBatch]:
         while batch := list(islice(remaining, max(_BATCH_CELLS // width, 1))):
@@ -139,35 +149,49 @@ def _ragged(line: int, row: Row, width: int) -> RefusalError:
 def as_table(
     names: list[str],
     columns: list[pa.ChunkedArray],
-    conventions: Conventions,
+    clues: Clues,
     notices: list[Notice],
     limits: Limits,
     pointed: Collection[int] = (),
 ) -> Table:
     """The columns at the positions `pointed` hold fractions that the reader wrote out."""
     cells = pa.table(columns, [str(index) for index in range(len(columns))])
-    # In a table of one column an empty cell is a gap, and the blank lines are already gone.
-    if len(columns) > 1 and (filler := converted(cells, lambda part: _is_filler(names, part.columns))).any():
-        cells = kept_rows(cells, np.flatnonzero(~filler))
-    cells, about_totals = without_totals(cells, conventions)
+    if len(columns) > 1 and (headers := _marked(cells, partial(_repeated_headers, names))).any():
+        cells = kept_rows(cells, np.flatnonzero(~headers))
+    empty = _marked(cells, _blank_rows)
+    filled = np.flatnonzero(~empty) if empty.any() else None
+    data, about_totals = without_totals(cells if filled is None else kept_rows(cells, filled), clues)
+    if data.num_rows < cells.num_rows - np.count_nonzero(empty):
+        cells = cells.slice(0, data.num_rows if filled is None else filled[data.num_rows - 1] + 1)
     start = next((index for index, name in enumerate(names) if name or _is_used(cells[index])), 0)
+    shown = [name or f"column {index + 1}" for index, name in enumerate(names)]
     kept = [
-        (name or f"column {index + 1}", PointedText(cells[index]) if index in pointed else cells[index])
+        (shown[index], PointedText(cells[index]) if index in pointed else cells[index])
         for index, name in enumerate(names)
         if index >= start and not is_row_labels(name, index - start) and (name or _is_used(cells[index]))
     ]
     checked_names((name for name, _ in kept), limits)
-    return Table(dict(kept), cells.num_rows, conventions, notices + about_totals)
+    return Table(
+        dict(kept),
+        cells.num_rows,
+        clues,
+        notices + about_totals,
+        empty_rows=np.flatnonzero(empty[: cells.num_rows]),
+        subtotals=find_subtotals(cells, shown, clues),
+    )
 
 
 def _is_used(column: pa.ChunkedArray) -> bool:
     return any(is_filled(part).any() for _, part in in_slices(column))
 
 
-def _is_filler(names: list[str], columns: list[pa.ChunkedArray]) -> Bools:
-    filler = np.zeros(len(columns[0]), bool)
-    filler[_blank_rows(columns)] = filler[_repeated_headers(names, columns)] = True
-    return filler
+def _marked(cells: pa.Table, find: Callable[[list[pa.ChunkedArray]], Ints]) -> Bools:
+    def of_slice(part: pa.Table) -> Bools:
+        marked = np.zeros(part.num_rows, bool)
+        marked[find(part.columns)] = True
+        return marked
+
+    return converted(cells, of_slice)
 
 
 def _blank_rows(columns: list[pa.ChunkedArray]) -> Ints:

@@ -1,70 +1,109 @@
 """A table as it arrived. A column is typed only when it is asked for, so an unused one costs and breaks nothing."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from glmserve.core import spill
 from glmserve.core.arrays import Ints
-from glmserve.core.columns import Column
-from glmserve.core.errors import Notice, RefusalError, quote
+from glmserve.core.columns import Column, ColumnType
+from glmserve.core.convention import PLAIN, Convention
+from glmserve.core.errors import Notice, RefusalError, listing, quote
+from glmserve.core.expressions.syntax import as_name, as_text
 from glmserve.core.frame import Frame, columns_behind, unknown_column
 from glmserve.core.limits import Limits
 from glmserve.core.parallel import ordered_map
 from glmserve.schemas.data import Reading
 from glmserve.tables.column_types import Raw, typed
-from glmserve.tables.conventions import Conventions
+from glmserve.tables.rules import NO_CLUES, Clues, Rules
+from glmserve.tables.spelling import respelled
 from glmserve.tables.spooling import TooManyTextsError, kept_rows
 
 # Roughly how many vectors of rows a request makes before it reserves its memory.
 _VECTORS = 8
+_NO_ROWS = np.empty(0, np.intp)
+
+
+class Subtotals(NamedTuple):
+    """Rows that sum others, and the column and the labels that name them."""
+
+    rows: Ints
+    column: str
+    labels: list[str]
 
 
 @dataclass(frozen=True)
 class Table:
+    """`empty_rows` have no filled cell. They are no data, but keep their places so that results line up with rows.
+
+    `remembered` is how a model read each of its columns, if these are new rows for it.
+    """
+
     raw: Mapping[str, Raw]
     n_rows: int
-    conventions: Conventions = field(default_factory=Conventions)
+    clues: Clues = NO_CLUES
     notices: list[Notice] = field(default_factory=list)
     is_typed: bool = False
+    empty_rows: Ints = field(default_factory=lambda: _NO_ROWS)
+    subtotals: Subtotals | None = None
+    remembered: Mapping[str, Convention] = field(default_factory=dict)
 
-    def typed(self, names: Iterable[str], reading: Reading, *, or_as_text: bool = False) -> "Table":
+    def for_model(self, conventions: Mapping[str, Convention]) -> "Table":
+        return Table(
+            self.raw, self.n_rows, self.clues, self.notices, self.is_typed, self.empty_rows, self.subtotals, conventions
+        )
+
+    def spelled_as(self, texts: Iterable[str | None], limits: Limits) -> "Table":
+        """With the columns named as some variables or formulas name them, where only letter case differs."""
+        raw = respelled(self.raw, [text for text in texts if text and text not in self.raw], self.remembered, limits)
+        return self if raw is self.raw else replace(self, raw=raw)
+
+    def typed(
+        self, names: Iterable[str], reading: Reading, *, factors: Collection[str] = (), or_as_text: bool = False
+    ) -> "Table":
         """Just these columns, typed, with all their rows. `or_as_text` leaves one of too many texts as Arrow's."""
         chosen = list(dict.fromkeys(names))
         for name in (*chosen, *reading.types):
             if name not in self.raw:
                 raise unknown_column(name, self.raw)
-        given: dict[str, Any] = {
-            "decimal": reading.decimal,
-            "date_order": reading.date_order,
-            "letter_case": reading.letter_case,
-        }
-        conventions = Conventions(**(vars(self.conventions) | {name: value for name, value in given.items() if value}))
-
-        types = reading.types
-
         n_new = 0 if self.is_typed else len(chosen)
         spill.expect(8 * self.n_rows * (2 * n_new + _VECTORS), f"A table of {self.n_rows:,} rows")
 
         def one(name: str) -> Raw:
             raw = self.raw[name]
             try:
-                column = typed(name, raw, types.get(name), conventions)
+                column = typed(raw, self._rules(name, reading, is_factor=name in factors))
             except TooManyTextsError as error:
                 if or_as_text:
                     return getattr(raw, "cells", raw)
-                problem = f"{quote(name)} has {error.detail}, too many to use within the `memory_limit`."
-                raise RefusalError(
-                    "too_large", f"{problem} If they are numbers or dates, save them in a plain form."
-                ) from None
+                too_many = ", too many to use within the `memory_limit`." * (error.code == "too_large")
+                raise RefusalError(error.code, f"{quote(name)} has {error.detail}{too_many}") from None
             column.extent  # noqa: B018 - found here, while other threads work on other columns
             return column
 
         columns = dict(zip(chosen, ordered_map(one, chosen, self.n_rows), strict=True))
-        return Table(columns, self.n_rows, conventions, self.notices, is_typed=True)
+        return Table(
+            columns, self.n_rows, self.clues, self.notices, True, self.empty_rows, self.subtotals, self.remembered
+        )
+
+    def _rules(self, name: str, reading: Reading, *, is_factor: bool = False) -> Rules:
+        known, gaps = self.remembered.get(name), reading.missing_values
+        wanted: ColumnType | None = reading.types.get(name)
+        return Rules(
+            name,
+            wanted,
+            reading.decimal,
+            reading.date_order,
+            reading.date_format or (known.date_format if known and not reading.date_order else None),
+            reading.letter_case or (known or PLAIN).letter_case or ("keep" if self.remembered else None),
+            (known or PLAIN).missing_values if gaps is None else tuple(gaps),
+            self.clues,
+            known,
+            is_factor,
+        )
 
     def at_rows(self, rows: Ints | None) -> dict[str, Any]:
         """The columns of a typed table in some rows, or in all."""
@@ -91,9 +130,30 @@ class Table:
                 )
         frame = frame.take(np.flatnonzero(condition.values == 1))
         for name, column in frame.columns.items():
-            if column.doubt is not None:  # the rows that raised the doubt may be gone
-                frame.columns[name] = typed(name, column, reading.types.get(name), self.conventions)
+            if column.type == "text" and column.doubt is not None:  # the rows that raised the doubt may be gone
+                frame.columns[name] = typed(column, self._rules(name, reading))
         return frame
+
+    def data_frame(self, reading: Reading, limits: Limits) -> Frame:
+        """The same without the empty rows, for learning from. Rows of subtotals must have been left out."""
+        frame = self.frame(reading, limits)
+        self.refuse_subtotals(frame, reading)
+        if not len(self.empty_rows):
+            return frame
+        return frame.take(np.flatnonzero(~np.isin(frame.row_numbers(np.arange(frame.n_rows)), self.empty_rows)))
+
+    def refuse_subtotals(self, frame: Frame, reading: Reading) -> None:
+        if self.subtotals is None or reading.types.get(self.subtotals.column) == "text":
+            return
+        rows, name, labels = self.subtotals
+        if len(left := rows if frame.origin is None else np.intersect1d(rows, frame.origin)):
+            condition = f"!({as_name(name)} %in% c({', '.join(map(as_text, labels[:12]))}))"
+            raise RefusalError(
+                "invalid_data",
+                f"Rows {listing(left.tolist())} are totals of other rows: {quote(name)} is {listing(labels, 3)}. "
+                f"Remove them, or leave them out with `where`: {condition[:600]}. If they are data, declare "
+                f"{quote(name)} as text in `types`.",
+            )
 
     def columns_for(self, variables: Iterable[str], reading: Reading, limits: Limits) -> list[str]:
         return columns_behind([*variables, *filter(None, [reading.where])], self.raw, limits)

@@ -1,156 +1,167 @@
 """A column of text cells to the type that the whole column supports."""
 
 import re
-import unicodedata
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from glmserve.core.arrays import Array, Bools, Ints
-from glmserve.core.bases.factors import level_key
-from glmserve.core.columns import Column, ColumnType, Doubt
-from glmserve.core.errors import quote
-from glmserve.tables.conventions import Conventions
-from glmserve.tables.dates import iso_dates, read_dates
-from glmserve.tables.numbers import CODE, MISSING_MARKERS, Numbers, matches, plain_numbers, read_numbers
-from glmserve.tables.spooling import coded, gathered
+from glmserve.core.columns import Column, ColumnType
+from glmserve.core.convention import PLAIN
+from glmserve.core.errors import RefusalError, quote
+from glmserve.tables import date_spellings, doubts
+from glmserve.tables.dates import as_column, iso_dates, read_dates
+from glmserve.tables.doubts import Cells
+from glmserve.tables.labels import as_labels, tidy
+from glmserve.tables.numbers import Parsed, matches, plain_numbers, read_numbers
+from glmserve.tables.rules import USUAL_GAPS, Rules
+from glmserve.tables.spooling import TooManyTextsError, coded
 
-_MARKERS = frozenset(MISSING_MARKERS.to_pylist())
-_MAY_BE_TYPED = re.compile(r"[^A-Za-z]*[0-9]|[A-Za-z]{3,9}[.,]?[- ].*[0-9]|[-+]?inf", re.IGNORECASE)
+_MAY_BE_TYPED = re.compile(
+    r"[^A-Za-z]*[0-9]|[A-Za-z]{2,9}[.,]?[- '].*[0-9]|[-+]?inf|[A-Z]{1,2}\$|Q[1-4]|[A-Z]{2,3}[0-9]+[.,]", re.IGNORECASE
+)
 _FIGURE = re.compile(r"[-+−($€£ ]*[.,]?[0-9][-0-9.,/:' \u00a0\u202f]*(?:[eET][-+0-9:.Z]+)?[%)$€£ ]*")
-_INVISIBLE = re.compile("[\0\u200b\u200e\u200f\u2060\ufeff]")
-_OTHER_NUMBER = r"^-?[0-9]+[.,][0-9]+$|^[0-9][0-9.,]*-$"
-_OTHER_DATE = r"^[0-9]+/[0-9]+/[0-9]+$|^[0-9]{4}-[0-9]{2}-[0-9]{2}$"
-_PLACEHOLDER = r"^(?:[-–—.?*]+|[$€£] *-|#[A-Z/0]+[!?]?|[<>] ?[0-9.,]+|(?i:missing|unknown|n\.?d\.?))$"
 _TRUTH = {"true": 1.0, "false": 0.0}
 _DECLARED_TRUTH = _TRUTH | {"t": 1.0, "yes": 1.0, "y": 1.0, "1": 1.0, "1.0": 1.0}
 _DECLARED_TRUTH |= {"f": 0.0, "no": 0.0, "n": 0.0, "0": 0.0, "0.0": 0.0}
-_NOUNS = {"number": "number", "datetime": "date", "boolean": "truth value"}
-_AMBIGUITIES = {
-    "number": "could hold a decimal mark or a thousands separator. Set `decimal` to '.' or ','.",
-    "datetime": "could put the day or the month first. Set `date_order` to 'day_first' or 'month_first'.",
-}
-# A column with more levels than this is not a factor, and is spared the comparison of their spellings.
-_MOST_COMPARED = 100_000
+_SLICE_ROWS = 2**14
 
 
 def is_value(cell: str) -> bool:
     """Whether a cell looks like a number, a date or the mark of a gap, rather than a name."""
     cell = cell.strip()
-    return bool(cell) and (cell in _MARKERS or cell in ("-", "–", ".", "?") or _FIGURE.fullmatch(cell) is not None)
+    return bool(cell) and (cell in USUAL_GAPS or cell in ("-", "–", ".", "?") or _FIGURE.fullmatch(cell) is not None)
 
 
-def tidy(text: str) -> str:
-    """Without the differences that cannot be seen."""
-    if text.isascii():
-        return text.strip("\0").strip()
-    return unicodedata.normalize("NFC", _INVISIBLE.sub("", text).replace("\u00a0", " ").strip())
+def from_cells(cells: pa.ChunkedArray, rules: Rules) -> Column:
+    first = [text.strip() for text in cells.slice(0, 64).drop_null().slice(0, 8).to_pylist()]
+    first = [text for text in first if text not in rules.gaps]
+    if all(map(_MAY_BE_TYPED.match, first)) and not has_date_format(first, rules):
+        numbers = plain_numbers(cells, rules) if rules.wanted in (None, "number") else None
+        if numbers is not None and not (_spelling_counts(rules) and (numbers.numbers % 1 > 0).any()):
+            return replace(numbers, doubt=doubts.like_codes(numbers, rules))
+        if rules.wanted in (None, "datetime") and numbers is None and (dates := iso_dates(cells)) is not None:
+            return dates
+    try:
+        codes, distinct = coded(cells)
+    except TooManyTextsError:
+        if rules.wanted == "text" or (column := _slice_by_slice(cells, rules)) is None:
+            raise
+        return column
+    return from_codes(codes, distinct, rules)
 
 
-def from_cells(cells: pa.ChunkedArray, wanted: ColumnType | None, conventions: Conventions) -> Column:
-    first = cells.slice(0, 64).drop_null().slice(0, 8).to_pylist()
-    if all(text.strip() in _MARKERS or _MAY_BE_TYPED.match(text) for text in first):
-        if wanted in (None, "number") and (numbers := plain_numbers(cells, conventions)) is not None:
-            return Column("number", numbers)
-        if wanted in (None, "datetime") and (days := gathered(cells, iso_dates)) is not None:
-            return Column("datetime", days)
-    return from_codes(*coded(cells), wanted, conventions)
+def has_date_format(texts: list[str], rules: Rules) -> bool:
+    """Whether a column's first texts are written in the `date_format`, although they may be all digits."""
+    if rules.date_format is None or rules.wanted not in (None, "datetime") or not texts:
+        return False
+    return bool(matches(pa.array(texts), date_spellings.from_pattern(rules.date_format)).all())
 
 
-def from_codes(codes: Ints, distinct: Sequence[str], wanted: ColumnType | None, conventions: Conventions) -> Column:
+def _spelling_counts(rules: Rules) -> bool:
+    return rules.is_factor and rules.wanted is None
+
+
+def from_codes(codes: Ints, distinct: Sequence[str], rules: Rules) -> Column:
     """Every text in `distinct` occurs, and code -1 is missing. All further work is done once for each text."""
-    texts = list(map(tidy, distinct))
+    wanted = rules.wanted
     if wanted == "text":
-        return _as_text(codes, texts, conventions)
-    given = np.array([text not in _MARKERS for text in texts], bool)
-    if not given.any() and (wanted or len(set(texts) - {""}) < 2):
+        return as_labels(codes, distinct, rules)
+    texts, gaps = list(map(tidy, distinct)), rules.gaps
+    given = np.array([text not in gaps for text in texts], bool)
+    if not given.any() and (wanted or rules.missing_values is not None or len(set(texts) - {""}) < 2):
         return Column(wanted or "number", np.full(len(codes), np.nan))
+    words = _DECLARED_TRUTH if wanted else _TRUTH
     if wanted == "boolean" or (wanted is None and len(texts) < 30):
-        words = _DECLARED_TRUTH if wanted else _TRUTH
         truths = np.array([words.get(text.lower(), np.nan) for text in texts])
-        if np.array_equal(np.isfinite(truths), given) and given.any():
-            return Column("boolean", np.append(truths, np.nan)[codes])
-        if wanted:
-            return _as_text(codes, texts, conventions, _stray("boolean", texts, given & np.isnan(truths), True))
-    if wanted is None and not any(map(_MAY_BE_TYPED.match, texts)):
-        return _as_text(codes, texts, conventions)
+        if np.isfinite(truths[given]).all() and given.any():
+            return Column("boolean", np.append(np.where(given, truths, np.nan), np.nan)[codes])
+    if wanted is None and rules.date_format is None and not any(map(_MAY_BE_TYPED.match, texts)):
+        return as_labels(codes, distinct, rules)
 
-    array, counts = pa.array(texts, pa.string()), np.bincount(codes + np.intp(1), minlength=len(texts) + 1)[1:] * given
-    kind, reading = _best_reading(array, counts, wanted, conventions)
-    stray, doubt = given & ~reading.valid, None
-    if reading.ambiguous.any() and not stray.any():
-        doubt = Doubt(texts[reading.ambiguous.argmax()], _AMBIGUITIES[kind])
-    elif not stray.any():
-        return Column(kind, np.append(reading.values, np.nan)[codes])
-    elif wanted or _looks_mistyped(array, counts, stray, kind):
-        doubt = _stray(kind, texts, stray, wanted is not None)
-    if kind == "number" and reading.valid.any() and not reading.ambiguous.any():
-        spelling: dict[object, str] = {}
-        for text in sorted(texts, key=len):
-            spelling.setdefault(level_key(text), text)
-        texts = [spelling[level_key(text)] for text in texts]
-    return _as_text(codes, texts, conventions, doubt)
+    counts = np.bincount(codes + np.intp(1), minlength=len(texts) + 1)[1:] * given
+    cells = Cells(pa.array(texts, pa.string()), counts, codes)
+    if wanted == "boolean":
+        return as_labels(codes, distinct, rules, doubts.about_strays(cells, wanted, given & np.isnan(truths), rules))
+    kind, reading = _best_reading(cells, rules)
+    reading = reading._replace(values=np.where(given, reading.values, np.nan), ambiguous=reading.ambiguous & given)
+    if (stray := given & ~reading.valid).any():
+        return as_labels(codes, distinct, rules, doubts.about_strays(cells, kind, stray, rules))
+    if reading.ambiguous.any():
+        return as_labels(codes, distinct, rules, doubts.ambiguity(cells, kind, reading))
+    if kind == "datetime":
+        return as_column(reading, codes)
+    if doubt := doubts.mixed_marks(cells, reading, rules):
+        return as_labels(codes, distinct, rules, doubt)
+    if _spelling_counts(rules) and _are_spelled_twice(texts, reading.values, rules):
+        return as_labels(codes, distinct, rules)
+    column = Column("number", np.append(reading.values, np.nan)[codes], convention=reading.convention)
+    return replace(column, doubt=doubts.like_codes(column, rules))
 
 
-def _best_reading(
-    texts: pa.Array, counts: Array, wanted: ColumnType | None, conventions: Conventions
-) -> tuple[ColumnType, Numbers]:
-    if wanted == "datetime":
-        return wanted, read_dates(texts, conventions, declared=True)
-    numbers = read_numbers(texts, counts, conventions, declared=wanted == "number")
-    if wanted is None and 2 * counts @ numbers.valid < counts.sum():
-        dates = read_dates(texts, conventions, declared=False)
-        if dates.valid.any():
+def _best_reading(cells: Cells, rules: Rules) -> tuple[ColumnType, Parsed]:
+    texts, counts, _ = cells
+    if rules.wanted == "datetime":
+        return "datetime", read_dates(texts, rules, date_spellings.USUAL + date_spellings.DECLARED)
+    numbers = read_numbers(texts, counts, rules)
+    are_few = 2 * counts @ numbers.valid < counts.sum()
+    if rules.wanted is None and (are_few or rules.date_format is not None):
+        dates = read_dates(texts, rules, date_spellings.USUAL)
+        if dates.valid.any() and (are_few or counts @ dates.valid >= counts @ numbers.valid):
             return "datetime", dates
     return "number", numbers
 
 
-def _looks_mistyped(texts: pa.Array, counts: Array, stray: Bools, kind: ColumnType) -> bool:
-    others = texts.filter(stray)
-    if counts @ stray == counts.sum():
-        return bool(matches(others, _OTHER_NUMBER).all())
-    if kind == "number" and matches(others, CODE).any():
-        return False  # one code makes the whole column one of codes
-    # Placeholders, and numbers or dates in a second style, are never levels, however many there are.
-    never_levels = matches(others, f"{_PLACEHOLDER}|{_OTHER_NUMBER}|{_OTHER_DATE}")
-    return bool(10 * counts @ stray <= counts.sum() or never_levels.all())
+def _are_spelled_twice(texts: list[str], values: Array, rules: Rules) -> bool:
+    """Whether one fraction is written in two ways, as the versions 3.1 and 3.10 are. Strings then stay apart."""
+    first: dict[float, str] = {}
+    for text, value in zip(texts, values.tolist(), strict=True):
+        if value % 1 > 0 and (other := first.setdefault(value, text)) != text:
+            if not rules.clues.is_sheet:
+                return True
+            raise RefusalError(
+                "invalid_data",
+                f"{quote(rules.name)} holds {quote(other)} and {quote(text)}, which are one number but two labels. "
+                "Declare it in `types`: as text to keep them apart, or as number to merge them.",
+            )
+    return False
 
 
-def _stray(kind: ColumnType, texts: list[str], stray: Bools, declared: bool) -> Doubt:
-    expected = f"the column's type is {kind}" if declared else f"the rest of the column holds {_NOUNS[kind]}s"
-    remedy = "Correct it, empty the cell, or leave the row out with `where`."
-    if kind == "number" and re.fullmatch(r"-?[0-9.,]*[.,][0-9]+", texts[stray.argmax()]):
-        remedy = "Write every number with one decimal mark, and name that in `decimal`."
-    if not declared:
-        remedy += " If the column is a factor, declare it `categorical`."
-    return Doubt(texts[stray.argmax()], f"is not a {_NOUNS[kind]}, though {expected}. {remedy}")
+def _slice_by_slice(cells: pa.ChunkedArray, rules: Rules) -> Column | None:
+    """Numbers or dates too varied to be held as texts all at once. None if they are not all of one type."""
 
+    def read(start: int, own: Rules) -> Column:
+        return from_codes(*coded(cells.slice(start, _SLICE_ROWS)), own)
 
-def _as_text(codes: Ints, texts: list[str], conventions: Conventions, doubt: Doubt | None = None) -> Column:
-    if conventions.letter_case == "lower":
-        texts = [_folded(text) for text in texts]
-        doubt = doubt and doubt._replace(value=_folded(doubt.value))
-    levels = sorted(set(texts) - {""})
-    position = {level: index for index, level in enumerate(levels)}
-    renumbered = np.array([position.get(text, -1) for text in texts] + [-1], np.min_scalar_type(-len(levels) - 1))
-    if doubt is None and conventions.letter_case is None and len(levels) <= _MOST_COMPARED:
-        doubt = _second_spelling(levels)
-    return Column("text", renumbered.take(codes), levels, doubt)
-
-
-def _folded(text: str) -> str:
-    return " ".join((text if text.isascii() else unicodedata.normalize("NFKC", text)).lower().split())
-
-
-def _second_spelling(levels: list[str]) -> Doubt | None:
-    first: dict[str, str] = {}
-    for level in levels:
-        if (other := first.setdefault(_folded(level), level)) != level:
-            remedy = "Set `letter_case` to 'lower' to merge such levels, or to 'keep' if they differ."
-            return Doubt(level, f"differs from {quote(other)} only in letter case or spacing. {remedy}", True)
-    return None
+    starts, kind, found = range(0, len(cells), _SLICE_ROWS), None, PLAIN
+    for start in starts:  # the first slice that shows how the column is written settles that for all
+        part = read(start, rules)
+        if part.type == "text" and part.doubt is None:
+            return None
+        if part.type != "text" and not part.missing.all():
+            kind, found = part.type, part.convention
+            if found.decimal in (".", ",") or found.date_order or found.unit:
+                break
+    if kind is None:
+        return None
+    values, local, settled = (
+        np.empty(len(cells)),
+        None,
+        replace(rules, wanted=kind, remembered=rules.remembered or found),
+    )
+    for start in starts:
+        part = read(start, settled)
+        if part.doubt is not None:
+            raise TooManyTextsError("invalid_data", f"{quote(part.doubt.value)}, which {part.doubt.reason}")
+        values[start : start + len(part)] = part.values
+        if part.local is not None and local is None:
+            local, found = values.copy(), replace(found, zone=part.convention.zone)
+        if local is not None:
+            local[start : start + len(part)] = part.clock
+    return Column(kind, values, convention=found, local=local)
 
 
 def as_cells(values: Sequence[object]) -> pa.ChunkedArray:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from glmserve.core.arrays import Array, Floats
-from glmserve.core.bases.factors import Categorical, level_label
+from glmserve.core.bases.factors import Categorical
 from glmserve.core.columns import Column
 from glmserve.core.design.design import Design
 from glmserve.core.diagnostics.subject import Subject
@@ -16,6 +16,7 @@ from glmserve.core.errors import RefusalError
 from glmserve.core.frame import Frame, columns_behind
 from glmserve.core.inference.classes import class_probabilities
 from glmserve.core.inference.prediction import Prediction
+from glmserve.core.levels import level_label
 from glmserve.workflows.scoring import design_rows
 
 _GRID, _MOST_LEVELS, _MOST_CURVES, _MOST_FUNCTIONS = 150, 25, 5, 40
@@ -119,12 +120,11 @@ class Effects:
     def _design(self, changes: dict[str, Array], n_rows: int) -> Design:
         frame = self._subject.frame
         columns = {
-            name: Column(frame[name].type, np.resize(changes.get(name, value), n_rows), frame[name].levels).take(
-                slice(None)
-            )
+            name: _holding(frame[name], np.resize(changes.get(name, value), n_rows))
             for name, value in self.typical.items()
         }
-        return design_rows(self._subject.terms, Frame(columns, n_rows, frame.limits), [], "error").design
+        rows = Frame(columns, n_rows, frame.limits, definitions=frame.definitions)
+        return design_rows(self._subject.terms, rows, [], "error").design
 
     def _curves(self, label: str, design: Design) -> list[Curve]:
         fit = self._subject.fit
@@ -134,6 +134,12 @@ class Effects:
         prediction = Prediction.of(fit, design, None)
         band = prediction.confidence_interval(self._subject.method.level) if fit.has_errors else None
         return [Curve(label, prediction.mean.value, band)]
+
+
+def _holding(column: Column, values: Array) -> Column:
+    """A column like this one, with other values. Times keep the first row's offset from UTC."""
+    local = None if column.local is None else values + np.nan_to_num(column.local[0] - column.values[0])
+    return Column(column.type, values, column.levels, convention=column.convention, local=local).take(slice(None))
 
 
 def has_dates(column: Column) -> bool:

@@ -7,9 +7,9 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from glmserve.core.arrays import Array, Floats
-from glmserve.core.bases.factors import level_label
 from glmserve.core.diagnostics.subject import Subject
 from glmserve.core.inference.coefficients import Coefficient
+from glmserve.core.levels import level_label
 from glmserve.schemas.diagnostics import BiasVariance
 from glmserve.web import charts
 from glmserve.web.charts import BLUE, GREY, RED, Chart, finished, line, new_axes, short

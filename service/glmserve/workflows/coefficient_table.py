@@ -8,9 +8,10 @@ import orjson
 import pyarrow as pa
 
 from glmserve.core.arrays import Floats
-from glmserve.core.bases.factors import Factor, level_label
+from glmserve.core.bases.factors import Factor
 from glmserve.core.design.term import Term
 from glmserve.core.inference.method import Target
+from glmserve.core.levels import level_label
 from glmserve.schemas.fit import Model
 from glmserve.schemas.stored import StoredModel
 from glmserve.tables.writing import write_table

@@ -23,10 +23,11 @@ def export(model_id: str, request: ExportRequest, context: Context) -> bytes:
     if request.format == "table":
         return coefficient_table(model, context)
     formula = Formula(model, context.limits)
+    lower_case = "lower" in (model.spec.letter_case, *(own.letter_case for own in model.conventions.values()))
     if request.format == "sql":
         results = {name: node for own in formula.means().values() for name, node in own.items()}
-        return as_sql(results, request.table, request.dialect, lower_case=model.spec.letter_case == "lower").encode()
-    if model.spec.letter_case == "lower" and any(value.type == "text" for value in formula.columns.values()):
+        return as_sql(results, request.table, request.dialect, lower_case=lower_case).encode()
+    if lower_case and any(value.type == "text" for value in formula.columns.values()):
         raise RefusalError(
             "invalid_request", "ONNX cannot follow `letter_case`. Fit to text that is already in lower case."
         )

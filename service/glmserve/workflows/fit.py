@@ -1,11 +1,11 @@
 """Fitting a model and storing it."""
 
 from contextlib import nullcontext
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from glmserve.core import progress
-from glmserve.core.columns import Column
 from glmserve.core.design.design import Design
+from glmserve.core.design.term import Term
 from glmserve.core.design.terms import Terms
 from glmserve.core.inference.estimation import Estimate, estimate
 from glmserve.core.inference.solving import solve
@@ -71,12 +71,20 @@ def _stored(training: Training, terms: Terms, estimates: dict[str, Estimate], da
         model_id=new_id("model"),
         dataset_id=dataset_id,
         spec=spec.model_copy(update={"link": first.link, "positive": positive}),
-        columns={name: c.type for name, c in training.frame.columns.items() if isinstance(c, Column)},
+        columns={name: column.type for name, column in training.frame.columns.items()},
+        conventions={name: column.convention for name, column in training.frame.columns.items()},
+        definitions=dict(training.frame.definitions),
         ranges={name: training.frame[name].extent[:2] for name in numeric},
         terms=terms,
         fits={name: result.fit for name, result in estimates.items()},
         statistics={name: result.reply["statistics"] for name, result in estimates.items()},
     )
+
+
+def _learned(model: StoredModel, term: Term) -> dict[str, Any]:
+    inputs = [name for part in term.components for name in model.terms.bases[part.basis].inputs]
+    own = {name: model.definitions[name] for name in inputs if name in model.definitions}
+    return model.terms.learned(term) | ({"definitions": own} if own else {})
 
 
 def _reply(asked: FitSpec, training: Training, model: StoredModel, estimates: dict[str, Estimate]) -> Model:
@@ -95,7 +103,7 @@ def _reply(asked: FitSpec, training: Training, model: StoredModel, estimates: di
             TermInfo(
                 name=term.name,
                 functions=[function.name for function in terms.functions[terms.layout.functions[term.name]]],
-                learned=terms.learned(term),
+                learned=_learned(model, term),
             )
             for term in terms.terms
             if term.components

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from glmserve.core.arrays import Bools, Floats, Ints, product
-from glmserve.core.bases.factors import level_label
 from glmserve.core.columns import Column
 from glmserve.core.design.design import Need
 from glmserve.core.design.terms import Terms
@@ -17,12 +16,13 @@ from glmserve.core.frame import Frame, columns_behind
 from glmserve.core.inference.classes import class_probabilities
 from glmserve.core.inference.fit import Fit
 from glmserve.core.inference.prediction import Prediction
+from glmserve.core.levels import level_label
 from glmserve.core.limits import Limits
 from glmserve.schemas.predict import Predictions, PredictRequest, TargetPredictions
 from glmserve.schemas.stored import StoredModel
 from glmserve.tables.table import Table
 from glmserve.workflows.context import Context
-from glmserve.workflows.scoring import Rows, design_rows, extrapolation, model_frame, reading_for
+from glmserve.workflows.scoring import Rows, as_new_rows, design_rows, extrapolation, model_frame
 from glmserve.workflows.targets import amounts, offset_of
 
 # Each number in a reply is held as a float, and again as text.
@@ -43,11 +43,11 @@ def predict(request: PredictRequest, table: Table, model: StoredModel, context: 
         Need(for_rows=_BYTES_PER_RESULT * table.n_rows * width * len(model.fits)), f"A reply for {table.n_rows:,} rows"
     )
 
+    table, reading = as_new_rows(model, request, table, limits, request.keep)
     wants_spread = request.interval == "prediction" or "variance" in request.include
     precisions = {role: getattr(spec, role) for role in ("weights", "trials") if wants_spread}
     precisions = {role: v for role, v in precisions.items() if v is not None and _is_given(v, model, table, limits)}
     variables = [*terms.variables, *spec.offsets, *precisions.values()]
-    reading = reading_for(model, request, table, limits)
     names = columns_behind(variables, model.columns, limits) + table.columns_for([], reading, limits)
     frame = model_frame(model, table.typed(names, reading).frame(reading, limits), variables)
 

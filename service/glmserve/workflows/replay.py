@@ -8,7 +8,7 @@ from glmserve.core.design.design import Design
 from glmserve.core.diagnostics.subject import Subject
 from glmserve.core.errors import RefusalError
 from glmserve.core.frame import Frame
-from glmserve.core.inference.covariance import MODEL_COVARIANCE, row_order
+from glmserve.core.inference.covariance import MODEL_COVARIANCE
 from glmserve.core.inference.method import Target
 from glmserve.core.inference.prediction import Prediction
 from glmserve.core.limits import Limits
@@ -16,7 +16,7 @@ from glmserve.schemas.data import Reading
 from glmserve.schemas.stored import StoredModel
 from glmserve.tables.table import Table
 from glmserve.workflows.context import Context
-from glmserve.workflows.scoring import reading_for
+from glmserve.workflows.scoring import as_new_rows
 from glmserve.workflows.training import Training, prepare
 
 
@@ -26,9 +26,9 @@ def training_rows(model: StoredModel, context: Context, also: list[str]) -> Trai
         raise RefusalError(
             "data_unavailable", f"{problem} Ask the server that fitted it, or fit its `spec` to the rows."
         )
-    table, labels = context.dataset(model.dataset_id), {name: fit.labels for name, fit in model.fits.items()}
+    table = context.dataset(model.dataset_id)
     try:
-        return prepare(model.spec, table, context.limits, also=also, labels=labels)
+        return prepare(model.spec, table, context.limits, also=also, model=model)
     except RefusalError as error:
         if error.code != "unknown_column":
             raise
@@ -37,11 +37,11 @@ def training_rows(model: StoredModel, context: Context, also: list[str]) -> Trai
 
 
 def held_out_rows(model: StoredModel, table: Table, request: Reading, also: list[str], limits: Limits) -> Training:
-    reading = reading_for(model, request, table, limits)
+    table, reading = as_new_rows(model, request, table, limits, also)
     spec = model.spec.model_copy(
         update={**dict(reading), "missing": "drop", "covariance": MODEL_COVARIANCE, "penalty": None}
     )
-    return prepare(spec, table, limits, also=also, labels={name: fit.labels for name, fit in model.fits.items()})
+    return prepare(spec, table, limits, also=also, model=model)
 
 
 def own_rows(frame: Frame, target: Target, *, repeated: bool = False) -> tuple[Frame, Target]:
@@ -74,6 +74,6 @@ def subject_of(model: StoredModel, training: Training, target: Target, order_by:
         design=design,
         response=response,
         order_by=order_by,
-        order=None if order_by is None else row_order(frame, order_by),
+        order=None if order_by is None else frame.order(order_by),
         seed=seed,
     )

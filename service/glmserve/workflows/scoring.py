@@ -1,16 +1,18 @@
 """New rows as a stored model's design, with the rows that it cannot score and the reasons."""
 
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from glmserve.core.arrays import Array, Bools
-from glmserve.core.bases.factors import UNSEEN, Factor
+from glmserve.core.bases.factors import Factor
 from glmserve.core.bases.random_effect import RandomEffect
 from glmserve.core.design.design import Design
 from glmserve.core.design.terms import Terms
 from glmserve.core.errors import Notice, RefusalError, counted, listing, notice, quote, suggestion
 from glmserve.core.frame import Frame, columns_behind
+from glmserve.core.levels import UNSEEN
 from glmserve.core.limits import Limits
 from glmserve.schemas.data import Reading
 from glmserve.schemas.stored import StoredModel
@@ -25,26 +27,35 @@ class Rows(NamedTuple):
     notices: list[Notice]
 
 
-def reading_for(model: StoredModel, request: Reading, table: Table, limits: Limits) -> Reading:
-    """New rows are read with the model's types, and with its conventions unless the request names its own."""
+def as_new_rows(
+    model: StoredModel, request: Reading, table: Table, limits: Limits, also: Sequence[str] = ()
+) -> tuple[Table, Reading]:
+    """New rows are read with the model's types and conventions, unless the request names conventions of its own."""
+    table = table.for_model(model.conventions).spelled_as(
+        [*model.columns, request.where, *request.types, *also], limits
+    )
     for name, kind in request.types.items():
         if model.columns.get(name, kind) != kind:
             raise RefusalError(
                 "invalid_request", f"`types` cannot change {quote(name)}: the model has it as {model.columns[name]}."
             )
-    return Reading.model_construct(
+    spec, says_how_dates_look = model.spec, request.date_order or request.date_format
+    reading = Reading.model_construct(
         where=request.where,
         types={name: kind for name, kind in model.columns.items() if name in table.raw} | request.types,
-        decimal=request.decimal or model.spec.decimal,
-        date_order=request.date_order or model.spec.date_order,
-        letter_case=request.letter_case or model.spec.letter_case or "keep",
+        decimal=request.decimal or spec.decimal,
+        date_order=request.date_order if says_how_dates_look else spec.date_order,
+        date_format=request.date_format if says_how_dates_look else spec.date_format,
+        letter_case=request.letter_case or spec.letter_case,
+        missing_values=spec.missing_values if request.missing_values is None else request.missing_values,
     )
+    return table, reading
 
 
 def model_frame(model: StoredModel, frame: Frame, variables: list[str]) -> Frame:
     """Just the columns that the model knows, so that a new column cannot take the place of an expression."""
-    names = columns_behind(variables, model.columns, frame.limits)
-    return Frame({name: frame.columns[name] for name in names}, frame.n_rows, frame.limits, frame.origin)
+    columns = {name: frame.columns[name] for name in columns_behind(variables, model.columns, frame.limits)}
+    return Frame(columns, frame.n_rows, frame.limits, frame.origin, model.definitions)
 
 
 def design_rows(terms: Terms, frame: Frame, also_needed: list[str], unseen: Unseen) -> Rows:

@@ -1,14 +1,17 @@
 """A frame's target and role columns as responses, checked against what the family and each role allow."""
 
+import re
+from collections.abc import Sequence
+
 import numpy as np
 
 from glmserve.core.arrays import Floats, product
-from glmserve.core.bases.factors import Level, find_level, level_key, level_label
 from glmserve.core.columns import Column
 from glmserve.core.errors import RefusalError, listing, quote
 from glmserve.core.families.response import Response
 from glmserve.core.frame import Frame
 from glmserve.core.inference.method import Target
+from glmserve.core.levels import UNSEEN, Level, LevelIndex, find_level, level_label
 from glmserve.schemas.fit import FitSpec
 
 Labels = tuple[Level, ...]
@@ -52,6 +55,8 @@ def read_targets(frame: Frame, spec: FitSpec, known_labels: dict[str, Labels | N
             labels = known_labels[name] if known_labels else _classes(frame, name)
         else:
             labels = known_labels[name] if known_labels else _labels(frame, name, spec) if spec.is_binomial else None
+        if labels is None and column.type == "text" and not spec.is_binomial:
+            _refuse_labels(frame, name, spec)
         y = frame.numbers(name) if labels is None else _events(frame, name, labels)
         y = y if trials is None else y / trials
         if family.outside_range(np.array(column.extent[:2]) if y is column.values else y).any():
@@ -70,6 +75,15 @@ def read_targets(frame: Frame, spec: FitSpec, known_labels: dict[str, Labels | N
             y, counts = np.where(present, y, y[present.argmax()]), product(frequency, present.astype(np.float64))
         targets.append(Target(name, Response(y, prior, trials, counts, offset), labels))
     return targets
+
+
+def _refuse_labels(frame: Frame, name: str, spec: FitSpec) -> None:
+    frame.refuse_doubt(name)
+    column = frame[name]
+    kind = "text" if column.convention.categories is None else "a category"
+    suited = "'binomial'" if len(column.levels) == 2 else "'multinomial', or 'binomial' for one label against the rest"
+    problem = f"is {kind}, and the {spec.family} family needs numbers. For labels, set `family` to {suited}."
+    frame.refuse_rows(name, ~column.missing, f"{problem} If these are numbers, declare that in `types`.")
 
 
 def _labels(frame: Frame, name: str, spec: FitSpec) -> Labels | None:
@@ -107,7 +121,7 @@ def _classes(frame: Frame, name: str) -> Labels:
     column = frame[name]
     if column.doubt is not None and column.doubt.of_spelling:
         frame.refuse_doubt(name)
-    if len(texts := column.factor[1]) < 2:
+    if len(texts := frame.levels(name)[1]) < 2:
         raise _constant(name)
     if len(texts) > _MOST_CLASSES:
         raise RefusalError("too_large", f"{quote(name)} has {len(texts):,} classes, over the limit of {_MOST_CLASSES}.")
@@ -117,18 +131,22 @@ def _classes(frame: Frame, name: str) -> Labels:
 def _typed(label: str, column: Column) -> Level:
     if column.type == "boolean":
         return label == "true"
-    if column.type == "number":
+    if column.type == "number" or (column.convention.labels_are_numbers and _are_numbers(column.levels)):
         return int(label) if label.lstrip("-").isdigit() else float(label)
     return label
 
 
+def _are_numbers(labels: Sequence[str]) -> bool:
+    return all(re.fullmatch(r"-?[0-9]+(\.[0-9]+)?", label) for label in labels)
+
+
 def _events(frame: Frame, name: str, labels: Labels) -> Floats:
     """Each row's place among the labels."""
-    column, places = frame[name], {level_key(level_label(label)): place for place, label in enumerate(labels)}
+    column = frame[name]
     if labels == (0, 1) and column.type in ("number", "boolean"):
         y = np.where((column.numbers == 0) | (column.numbers == 1), column.numbers, np.nan)
     else:
-        codes, texts = column.factor
-        y = np.array([*(places.get(level_key(text), np.nan) for text in texts), np.nan])[codes]
+        places = LevelIndex(list(map(level_label, labels))).positions(column)
+        y = np.where(places == UNSEEN, np.nan, places)
     frame.refuse_rows(name, np.isnan(y) & ~column.missing, f"is not one of its labels, {listing(labels)}.")
     return y

@@ -1,19 +1,27 @@
 """From a table and a spec to the rows that a fit uses."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from glmserve.core.arrays import Floats
+from glmserve.core.bases.base import Part
+from glmserve.core.bases.factors import CategoricalSpec
+from glmserve.core.bases.random_effect import RandomEffectSpec
 from glmserve.core.design.terms import Plan, plan_terms, variables_of
 from glmserve.core.errors import Notice, RefusalError, counted, listing, notice, quote
 from glmserve.core.formulas.formula import Formula, read_formula
-from glmserve.core.frame import Frame, columns_behind
+from glmserve.core.formulas.smooth_calls import with_numeric_by
+from glmserve.core.frame import Frame, columns_behind, without
+from glmserve.core.inference.covariance import ClusterCovariance
 from glmserve.core.inference.method import Target
 from glmserve.core.limits import Limits
 from glmserve.schemas.fit import FitSpec
+from glmserve.schemas.stored import StoredModel
 from glmserve.tables.table import Table
-from glmserve.workflows.targets import Labels, amounts, read_targets
+from glmserve.workflows.learning import definitions, rows_to_learn_from
+from glmserve.workflows.targets import amounts, read_targets
 
 
 @dataclass(frozen=True)
@@ -34,44 +42,70 @@ class Training:
 
 
 def prepare(
-    spec: FitSpec,
-    table: Table,
-    limits: Limits,
-    *,
-    also: list[str] | None = None,
-    labels: dict[str, Labels | None] | None = None,
+    spec: FitSpec, table: Table, limits: Limits, *, also: Sequence[str] = (), model: StoredModel | None = None
 ) -> Training:
-    """`also` names further variables to read, whose gaps drop no row. `labels` are those of a fitted model."""
-    if not (table.n_rows and table.raw):
+    """`also` names further variables to read, whose gaps drop no row. A fitted `model` gives labels and definitions."""
+    if not (table.n_rows > len(table.empty_rows) and table.raw):
         raise RefusalError("invalid_data", "The data has no rows.")
+    parts = [part for plan in plan_terms(spec.basis or [], limits) for part in plan.parts]
+    inputs = [variable for part in parts for variable in part.variables]
+    texts = [spec.formula, *(spec.target or ()), *inputs, *spec.roles, *also, spec.where, *spec.types]
+    table = table.spelled_as(texts, limits)
     formula = None if spec.basis is not None else _formula(spec, table, limits)
     if formula is not None:
-        spec = _with_formula(spec, formula)
-    inputs = variables_of(plan_terms(spec.basis or [], limits)) if formula is None else formula.variables
-    table = table.typed(
-        table.columns_for([*(spec.target or ()), *inputs, *spec.roles, *(also or ())], spec, limits), spec
-    )
-    frame = table.frame(spec, limits)
+        spec, parts, inputs = _with_formula(spec, formula), formula.parts, formula.variables
+    names = table.columns_for([*(spec.target or ()), *inputs, *spec.roles, *also], spec, limits)
+    table = table.typed(names, spec, factors=_factors(spec, parts))
+    frame = table.data_frame(spec, limits)
     if not frame.n_rows:
         raise RefusalError("invalid_data", f"No row meets the condition {quote(spec.where)}.")
-    if formula is not None:
-        if spec.formula is None:
-            formula = _without_filters(formula, spec, frame)
-        spec = spec.model_copy(update={"basis": formula.basis(frame), "formula": None})
+    if model is None:
+        spec, frame = _settled(spec, formula, inputs, frame)
+    else:
+        frame = frame.defined(model.definitions)
     plans = plan_terms(spec.basis or [], limits)
     frame, n_dropped, notices = _usable_rows(spec, frame, list(dict.fromkeys([*variables_of(plans), *spec.roles])))
+    notices += _about_levels(frame, table)
+    labels = None if model is None else {name: fit.labels for name, fit in model.fits.items()}
+    return Training(spec, plans, table, frame, read_targets(frame, spec, labels), n_dropped, table.notices + notices)
+
+
+def _factors(spec: FitSpec, parts: Sequence[Part]) -> set[str]:
+    """The variables that are known to be used as labels."""
+    own = {name for part in parts if isinstance(part, CategoricalSpec | RandomEffectSpec) for name in part.variables}
+    own |= {spec.covariance.by} if isinstance(spec.covariance, ClusterCovariance) else set()
+    return own | {*(spec.target or ())} if spec.family == "multinomial" else own
+
+
+def _settled(spec: FitSpec, formula: Formula | None, inputs: list[str], frame: Frame) -> tuple[FitSpec, Frame]:
+    """The spec with an explicit basis, and the frame with what its expressions have learned."""
+    rows = rows_to_learn_from(spec, inputs, frame)
+    if formula is not None and spec.formula is None:
+        formula = _without_filters(formula, spec, frame)
+    basis = with_numeric_by(spec.basis or [] if formula is None else formula.basis(rows), rows.frame)
+    spec = spec.model_copy(update={"basis": basis, "formula": None})
+    variables = [*(spec.target or ()), *variables_of(plan_terms(basis, frame.limits)), *spec.roles]
+    learned = definitions(variables, rows)
+    return spec, frame.defined(learned) if learned else frame
+
+
+def _about_levels(frame: Frame, table: Table) -> Iterator[Notice]:
     for name, column in frame.columns.items():
         if column.doubt is not None and column.doubt.of_spelling and column.doubt.value in column.levels:
-            message = f"In {quote(name)}, {quote(column.doubt.value)} {column.doubt.reason}"
-            notices.append(notice("similar_levels", message, columns=[name]))
-    return Training(spec, plans, table, frame, read_targets(frame, spec, labels), n_dropped, table.notices + notices)
+            yield notice(
+                "similar_levels", f"In {quote(name)}, {quote(column.doubt.value)} {column.doubt.reason}", columns=[name]
+            )
+        is_unsaid = table.clues.is_sheet and not table.remembered and column.convention.missing_values is None
+        if is_unsaid and column.convention.na_is_level and not table.clues.quotes_text:
+            message = f"In {quote(name)}, 'NA' is a level. If it marks a gap, list it in `missing_values`."
+            yield notice("na_is_level", message, columns=[name])
 
 
 def _formula(spec: FitSpec, table: Table, limits: Limits) -> Formula:
     if spec.formula is not None:
-        return read_formula(spec.formula, list(table.raw), spec.roles, spec.is_binomial, limits)
+        return read_formula(spec.formula, table.raw, spec.roles, spec.is_binomial, limits)
     taken = set(columns_behind([*(spec.target or ()), *spec.roles], table.raw, limits))
-    return Formula.of_columns(spec.target or [], [name for name in table.raw if name not in taken], spec.intercept)
+    return Formula.of_columns(spec.target or [], without(table.raw, taken), spec.intercept)
 
 
 def _with_formula(spec: FitSpec, formula: Formula) -> FitSpec:

@@ -101,7 +101,7 @@ class Validator:
     def _scored(self, frame: Frame, response: Response, etas: Floats) -> Scored:
         exposure = np.exp(response.offset) if response.offset is not None and self.fit.link == "log" else None
         if self.by is not None:
-            frame.limits.check("max_design_columns", len(frame[self.by].factor[1]), "`by` has {} levels")
+            frame.limits.check("max_design_columns", len(frame.groups(self.by)[1]), "`by` has {} levels")
         return Scored(response, etas[0], etas[1], etas[2], exposure, None if self.by is None else frame[self.by].factor)
 
     def _measured(self, scored: Scored, frame: Frame, wanted: Bools) -> Holdout:

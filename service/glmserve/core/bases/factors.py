@@ -1,58 +1,23 @@
 """Indicators: one for each level of a column, or for each band of a number."""
 
-import unicodedata
 from collections.abc import Sequence
-from decimal import Decimal, InvalidOperation
 from functools import cached_property
-from itertools import pairwise
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
-from pydantic import Field, FiniteFloat, StrictBool, StrictInt, model_validator
+from pydantic import Field, FiniteFloat, StrictInt, model_validator
 
 from glmserve.core import graph
 from glmserve.core.arrays import Array, Floats, Ints
 from glmserve.core.bases.base import Band, Basis, Form, Inputs, OneInput, Part, PerInput, require
-from glmserve.core.columns import SECONDS_PER_DAY, number_label
-from glmserve.core.errors import RefusalError, quote, suggestion
+from glmserve.core.columns import number_label
+from glmserve.core.expressions.described_labels import position_among
+from glmserve.core.expressions.labels import Bands
 from glmserve.core.frame import Frame
 from glmserve.core.graph import Described, Value
+from glmserve.core.levels import UNSEEN, Level, LevelIndex, find_level
 
-Level = StrictBool | StrictInt | FiniteFloat | str
-
-UNSEEN = -1
 Side = Literal["left", "right"]
-
-
-def level_label(level: Level) -> str:
-    if isinstance(level, str):
-        return unicodedata.normalize("NFC", level.strip())
-    return str(level).lower() if isinstance(level, bool) else number_label(level)
-
-
-def level_key(label: str) -> str | Decimal:
-    """Equal for two spellings of one number, such as 2 and 2.0. A code such as 007 is not a number."""
-    if label[-1:].isdigit() and not (label[0] == "0" and label[1:2].isdigit()) and "_" not in label:
-        try:
-            number = Decimal(label)
-        except InvalidOperation:
-            return label
-        return number if number.is_finite() else label
-    return label
-
-
-def find_level(level: Level, labels: Sequence[str], field: str, variable: str) -> int:
-    label = level_label(level)
-    if label in labels:
-        return labels.index(label)
-    for index, other in enumerate(labels):
-        if level_key(other) == level_key(label) or (other in ("true", "false") and other == label.lower()):
-            return index
-    raise RefusalError(
-        "invalid_request",
-        f"`{field}` is {quote(label)}, which {quote(variable)} never takes in the rows used. "
-        f"{suggestion(label, labels)}",
-    )
 
 
 class Factor(Basis):
@@ -107,31 +72,15 @@ class Categorical(Factor):
         return False
 
     @cached_property
-    def _positions(self) -> dict[str | Decimal, int]:
-        return {key: index for index, label in enumerate(self.levels) for key in (level_key(label), label)}
+    def _index(self) -> LevelIndex:
+        return LevelIndex(self.levels)
 
     def read(self, frame: Frame) -> list[Array]:
-        codes, labels = frame[self.inputs[0]].factor
-        if labels == self.levels:
-            return [codes]
-        known = self._positions
-        positions = [known[label] if label in known else known.get(level_key(label), UNSEEN) for label in labels]
-        return [np.array([*positions, UNSEEN], np.int32).take(codes)]
+        codes, labels = (column := frame[self.inputs[0]]).factor
+        return [codes if labels == self.levels else self._index.positions(column)]
 
     def described_level(self, value: Value) -> graph.Node:
-        if value.type == "text":
-            return graph.position(value.node, self.levels)
-        x = value.node
-        try:
-            if value.type == "datetime":  # told apart to the millisecond, as their labels are
-                x, keys = graph.rint(x * (1000 * SECONDS_PER_DAY)), np.array(self.levels, "M8[ms]").astype(np.float64)
-            else:
-                keys = np.array([float(level == "true" if value.type == "boolean" else level) for level in self.levels])
-            require(np.abs(keys).max() < 2**53, "too many digits")
-        except ValueError:
-            problem = f"The levels of {quote(self.inputs[0])} cannot be written exactly as numbers."
-            raise RefusalError("invalid_request", f"{problem} Declare it as text in `types`, and fit again.") from None
-        return graph.position(x, keys.tolist())
+        return position_among(value, self.levels)
 
     def names(self, term: str) -> list[str]:
         return [f"{term}[{level}]" for level in self.levels]
@@ -144,13 +93,13 @@ class CategoricalSpec(PerInput):
     type: Literal["categorical"]
     inputs: Inputs
     reference: Level | None = None
-    """The level that the others are compared with. By default the first: numbers by value, text by code point."""
+    """The level that the others are compared with. By default the first: as declared, by value or by code point."""
 
     def count_functions(self, frame: Frame) -> int:
-        return len(frame[self.inputs[0]].factor[1])
+        return len(frame.levels(self.inputs[0])[1])
 
     def learn(self, frame: Frame, frequency: Floats | None) -> Categorical:
-        labels = list(frame[self.inputs[0]].factor[1])
+        labels = list(frame.levels(self.inputs[0])[1])
         reference = 0 if self.reference is None else find_level(self.reference, labels, "reference", self.inputs[0])
         return Categorical(inputs=self.inputs, levels=labels, reference=reference)
 
@@ -219,8 +168,7 @@ class BinsSpec(Part):
         breaks: list[float] = np.unique(points).tolist()
         occupied: list[int] = np.flatnonzero(np.bincount(_bands(x, breaks, self.closed))).tolist()
         show = column.label if column.type == "datetime" else number_label
-        layout = "[{}, {})" if self.closed == "left" else "({}, {}]"
-        labels = [layout.format(*edges) for edges in pairwise(["-inf", *map(show, breaks), "inf"])]
+        labels = Bands.usual_labels(["-inf", *map(show, breaks), "inf"], self.closed == "right")
         levels = [labels[band] for band in occupied]
         choices = levels if isinstance(self.reference, str) else [str(band) for band in occupied]
         reference = 0 if self.reference is None else find_level(self.reference, choices, "reference", self.usual_name)

@@ -7,8 +7,9 @@ import numpy as np
 
 from glmserve.core.arrays import Array, Floats
 from glmserve.core.bases.base import Band, Form, OneInput, Part
-from glmserve.core.bases.factors import UNSEEN, Categorical
+from glmserve.core.bases.factors import Categorical
 from glmserve.core.frame import Frame
+from glmserve.core.levels import UNSEEN
 
 
 class RandomEffect(Categorical):
@@ -43,7 +44,7 @@ class RandomEffectSpec(Part):
     inputs: OneInput
 
     def count_functions(self, frame: Frame) -> int:
-        return len(frame[self.inputs[0]].factor[1])
+        return len(frame.groups(self.inputs[0])[1])
 
     def learn(self, frame: Frame, frequency: Floats | None) -> RandomEffect:
-        return RandomEffect(inputs=self.inputs, levels=list(frame[self.inputs[0]].factor[1]), reference=0)
+        return RandomEffect(inputs=self.inputs, levels=list(frame.groups(self.inputs[0])[1]), reference=0)

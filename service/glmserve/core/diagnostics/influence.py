@@ -7,7 +7,7 @@ from glmserve.core.arrays import Floats, total
 from glmserve.core.diagnostics.check import CAUTION_BELOW, Finding, Test, Verdict, p_of, test
 from glmserve.core.diagnostics.subject import Subject
 from glmserve.core.errors import counted
-from glmserve.core.expressions.syntax import as_name
+from glmserve.core.expressions.syntax import as_name, as_text
 from glmserve.core.families.gaussian import is_least_squares
 
 # At a Cook's distance of 1, leaving the row out moves the weights to the edge of their 50% confidence region.
@@ -123,6 +123,6 @@ def _all_but(subject: Subject, row: int) -> str | None:
         if column.missing[row] or not (alike & ~same).any():
             continue
         value, alike = column.values[row].item(), alike & same
-        quoted = '"' + column.label(value).replace("\\", "\\\\").replace('"', '\\"') + '"'
-        tests.append(f"{as_name(name)} == {quoted if column.type == 'text' else repr(value)}")
+        own = f"as.numeric({as_name(name)})" if column.type == "datetime" else as_name(name)
+        tests.append(f"{own} == {as_text(column.label(value)) if column.type == 'text' else repr(value)}")
     return f"!({' & '.join(tests)})" if alike.sum() == 1 and len(tests) <= 30 else None

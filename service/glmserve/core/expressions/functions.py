@@ -7,6 +7,11 @@ from scipy import special
 
 from glmserve.core.arrays import EPSILON, Array, Floats
 from glmserve.core.columns import SECONDS_PER_DAY
+from glmserve.core.convention import Convention
+
+# A float has no digits to round beyond its fifteenth.
+MOST_ROUNDED = 1e15
+IN_UTC = Convention(zone="UTC")
 
 
 def _wave(function: Callable[[Floats], Floats]) -> Callable[[Floats], Floats]:
@@ -37,7 +42,24 @@ def _log(x: Floats, base: Floats | None = None) -> Floats:
 
 
 def _round(x: Floats, digits: Floats | None = None) -> Floats:
-    return np.rint(x) if digits is None else np.rint(x * 10.0**digits) / 10.0**digits
+    """As in R: the nearer of the two candidates as floats, so 0.35, which is held as 0.3499…, goes down."""
+    if digits is None:
+        return np.rint(x)
+    size, scale = np.abs(x), 10.0 ** np.floor(digits + 0.5)
+    steps = np.floor(size * scale)
+    below, above = steps / scale, np.ceil(size * scale) / scale
+    goes_down = (size - below < above - size) | ((size - below == above - size) & (steps % 2 == 0))
+    return np.where(steps >= MOST_ROUNDED, x, np.copysign(np.where(goes_down, below, above), x))
+
+
+def _day_of_year(moments: Array) -> Array:
+    return np.asarray(_since_1970(moments, "D") - _since_1970(moments.astype("M8[Y]"), "D") + 1)
+
+
+def _iso_week(moments: Array) -> Array:
+    """A week belongs to the year that holds its Thursday."""
+    days = _since_1970(moments, "D")
+    return np.asarray((_day_of_year((days - (days + 3) % 7 + 3).astype("M8[D]")) - 1) // 7 + 1)
 
 
 sin, cos = _wave(np.sin), _wave(np.cos)
@@ -48,6 +70,8 @@ CALENDAR = {
     "day": _calendar(lambda t: _since_1970(t, "D") - _since_1970(t.astype("M8[M]"), "D") + 1),
     "weekday": _calendar(lambda t: (_since_1970(t, "D") + 3) % 7 + 1),  # ISO 8601: Monday is 1
     "hour": _calendar(lambda t: _since_1970(t, "h") % 24),
+    "week": _calendar(_iso_week),
+    "yday": _calendar(_day_of_year),
 }
 
 _OF_ONE: dict[str, Callable[..., Floats]] = {
@@ -72,22 +96,21 @@ _OF_ONE: dict[str, Callable[..., Floats]] = {
     "sqrt": np.sqrt,
     "tan": np.tan,
     "tanh": np.tanh,
+    "trunc": np.trunc,
     **CALENDAR,
 }
 
-# Name: the function, and the numbers of arguments that it takes.
-NUMERIC: dict[str, tuple[Callable[..., Floats], tuple[int, ...]]] = {
-    **{name: (function, (1,)) for name, function in _OF_ONE.items()},
-    "log": (_log, (1, 2)),
-    "round": (_round, (1, 2)),
-    "pmin": (np.minimum, (2,)),
-    "pmax": (np.maximum, (2,)),
+NUMERIC: dict[str, Callable[..., Floats]] = {
+    **_OF_ONE,
+    "log": _log,
+    "round": _round,
+    "pmin": np.minimum,
+    "pmax": np.maximum,
 }
-
-SYNONYMS = {"min": "pmin", "max": "pmax", "ceil": "ceiling", "ln": "log", "is.na": "is_missing"}
 
 CONSTANTS = {"pi": np.pi, "NA": np.nan, "Inf": np.inf}
 TRUTH_VALUES = {"true": True, "TRUE": True, "True": True, "false": False, "FALSE": False, "False": False}
+TRUTH_VALUES |= {"T": True, "F": False}
 
 ARITHMETIC: dict[str, Callable[[Floats, Floats], Floats]] = {
     "+": np.add,

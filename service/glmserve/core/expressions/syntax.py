@@ -1,7 +1,7 @@
 """Text to a syntax tree, with R's precedence. Expressions and formulas share this grammar."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -87,7 +87,8 @@ _PREFIX_BINDS_FROM = {"!": _PRECEDENCE["=="], "-": _PRECEDENCE["^"], "+": _PRECE
 _SPELLINGS = {"**": "^", "&&": "&", "||": "|", "and": "&", "or": "|", "not": "!", "in": "%in%", "%": "%%", "−": "-"}
 
 _TOKEN = re.compile(
-    r"""(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)
+    r"""(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?L?)
+      | (?P<package>(?:base|stats|splines|mgcv)::)
       | (?P<operator>(?:and|or|not|in)(?![\w.])|%in%|%/%|%%|\*\*|&&|\|\||[=!<>]=|[-−+*/^:~<>!&|%=(),\[\]])
       | (?P<name>(?:[^\W\d]|\.)[\w.]*|`(?:[^`\\]|\\.)+`)
       | (?P<text>"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')
@@ -113,6 +114,30 @@ def as_name(column: str) -> str:
     return "`" + re.sub(r"([`\\])", r"\\\1", column) + "`"
 
 
+def as_text(label: str) -> str:
+    """A label as an expression writes it."""
+    return '"' + re.sub(r'(["\\])', r"\\\1", label) + '"'
+
+
+def unbracketed(node: Node) -> Node:
+    while isinstance(node, Prefix) and node.operator == "(":
+        node = node.operand
+    return node
+
+
+def rewritten(node: Node, rule: Callable[[Node], str | None]) -> str:
+    """A tree's text, with each outermost node for which the rule gives a text replaced by that."""
+    return replacement if (replacement := rule(node)) is not None else with_children_rewritten(node, rule)
+
+
+def with_children_rewritten(node: Node, rule: Callable[[Node], str | None]) -> str:
+    pieces, position = [], node.start
+    for child in sorted(node.children(), key=lambda child: child.start):
+        pieces += [node.source[position : child.start], rewritten(child, rule)]
+        position = child.end
+    return "".join(pieces) + node.source[position : node.end]
+
+
 def parse(source: str, limits: Limits) -> Node:
     limits.check("max_expression_length", len(source), f"The text {quote(source)} has {{}} characters")
     parser = _Parser(source, limits)
@@ -128,6 +153,8 @@ def _tokens(source: str) -> Iterator[_Token]:
         if kind == "stray":
             problem = "this quote is never closed." if value in "`'\"" else f"{quote(value)} is not in the grammar."
             raise mistake_at(source, match.start(), f"{problem} Put an unusual column name in `backticks`.")
+        if kind == "package":
+            continue
         if kind == "operator":
             value = _SPELLINGS.get(value, value)
         elif value[0] in "`'\"":
@@ -180,7 +207,7 @@ class _Parser:
             raise self.unexpected("a column, a number or '('")
         kind, value, start, end = self.pending.pop()
         if kind == "number":
-            return Number(self.source, start, end, float(value))
+            return Number(self.source, start, end, float(value.removesuffix("L")))
         if kind == "text":
             return Text(self.source, start, end, value)
         if kind == "name":

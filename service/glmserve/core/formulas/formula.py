@@ -1,18 +1,19 @@
 """The algebra of terms: R's meaning for `+ - : * / ^ . %in%`."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
-from glmserve.core.bases.base import Part
-from glmserve.core.bases.factors import CategoricalSpec
-from glmserve.core.bases.linear import ExpressionSpec, LinearSpec
+from glmserve.core.bases.base import Part, Spec
+from glmserve.core.bases.linear import ExpressionSpec
 from glmserve.core.bases.registry import MOST_PARTS, AnySpec, InteractionSpec
-from glmserve.core.errors import RefusalError, counted, quote
+from glmserve.core.errors import quote
 from glmserve.core.expressions.evaluation import columns_in
+from glmserve.core.expressions.signatures import is_call
 from glmserve.core.expressions.syntax import Call, Chain, Name, Node, Number, Prefix, Text, mistake_at, parse
-from glmserve.core.formulas.calls import basis_of, is_basis_call, variable_of
-from glmserve.core.frame import Frame, columns_behind, unknown_column
+from glmserve.core.formulas.arguments import variable_of
+from glmserve.core.formulas.atoms import Atom, TrainingRows, Unsettled, bare, bare_column
+from glmserve.core.formulas.calls import atom_of, is_basis_call
+from glmserve.core.frame import columns_behind, unknown_column, without
 from glmserve.core.limits import Limits
 
 # A term is the set of its atoms' numbers, and a sum of terms keeps them in order of first mention.
@@ -22,61 +23,45 @@ Sum = dict[frozenset[int], None]
 _PAIRS_PER_TERM = 100
 
 
-class Bare(NamedTuple):
-    """A column or expression with no basis named. Its type decides: numbers are linear, the rest are factors."""
-
-    variable: str
-    as_number: Part
-
-
 @dataclass(frozen=True)
 class Formula:
     targets: list[str]
-    terms: list[list[Part | Bare]]
+    terms: list[list[Atom]]
     intercept: bool = True
     offset: str | None = None
     trials: str | None = None
 
     @classmethod
     def of_columns(cls, targets: list[str], columns: Sequence[str], intercept: bool) -> "Formula":
-        return cls(targets, [[_bare_column(name)] for name in columns], intercept)
+        return cls(targets, [[bare_column(name)] for name in columns], intercept)
 
     @property
     def variables(self) -> list[str]:
-        atoms = (atom for term in self.terms for atom in term)
-        return [name for atom in atoms for name in _variables(atom)]
+        own = (atom.variables if isinstance(atom, Unsettled) else _variables(atom) for atom in self._atoms)
+        return [name for names in own for name in names]
 
-    def basis(self, frame: Frame) -> list[AnySpec]:
-        specs = [[_settled(atom, frame) if isinstance(atom, Bare) else atom for atom in term] for term in self.terms]
+    @property
+    def parts(self) -> list[Part]:
+        """Those that are known before the rows are."""
+        return [part for atom in self._atoms if isinstance(atom, Spec) for parts in atom.products() for part in parts]
+
+    @property
+    def _atoms(self) -> list[Atom]:
+        return list({id(atom): atom for term in self.terms for atom in term}.values())
+
+    def basis(self, rows: TrainingRows) -> list[AnySpec]:
+        settled = {id(atom): atom.settle(rows) if isinstance(atom, Unsettled) else atom for atom in self._atoms}
+        specs = [[settled[id(atom)] for atom in term] for term in self.terms]
         return [of[0] if len(of) == 1 else InteractionSpec.model_construct(type="interaction", of=of) for of in specs]  # type: ignore[misc, arg-type]
 
 
-def _variables(atom: Part | Bare) -> list[str]:
-    if isinstance(atom, Bare):
-        return [atom.variable]
-    return [name for parts in atom.products() for part in parts for name in part.variables]
+def _variables(spec: Spec) -> list[str]:
+    return [name for parts in spec.products() for part in parts for name in part.variables]
 
 
-def _bare_column(name: str) -> Bare:
-    return Bare(name, LinearSpec.model_construct(type="linear", inputs=[name]))
-
-
-def _settled(atom: Bare, frame: Frame) -> Part:
-    column = frame[atom.variable]
-    if column.type in ("number", "datetime"):
-        return atom.as_number
-    frame.refuse_doubt(atom.variable)
-    n_present = frame.n_rows - int(column.missing.sum()) if len(column.levels) >= 5 else 0
-    if n_present and len(column.levels) > 0.9 * n_present:
-        raise RefusalError(
-            "invalid_data",
-            f"{quote(atom.variable)} has {len(column.levels):,} different values in {counted(n_present, 'row')}, like "
-            "an ID. Name the terms that you want and leave it out, or declare it `categorical` if it is a factor.",
-        )
-    return CategoricalSpec.model_construct(type="categorical", inputs=[atom.variable])
-
-
-def read_formula(source: str, columns: Sequence[str], roles: Sequence[str], binomial: bool, limits: Limits) -> Formula:
+def read_formula(
+    source: str, columns: Collection[str], roles: Sequence[str], binomial: bool, limits: Limits
+) -> Formula:
     """`roles` are the variables that the request uses as weights and the like, which `.` leaves out."""
     tree = parse(source, limits)
     if not (isinstance(tree, Chain) and tree.operators == ("~",)):
@@ -95,9 +80,9 @@ def read_formula(source: str, columns: Sequence[str], roles: Sequence[str], bino
             raise node.mistake("offset() takes one expression.")
     amounts = [node.arguments[0] for node in offsets]
     offset = variable_of(amounts[0]) if len(amounts) == 1 else " + ".join(f"({n.text})" for n in amounts) or None
-    known = dict.fromkeys(columns)
+    known = columns if isinstance(columns, Mapping) else dict.fromkeys(columns)
     taken = set(columns_behind(filter(None, [*targets, trials, offset, *roles]), known, limits))
-    reader = _Reader(known, [name for name in columns if name not in taken], limits)
+    reader = _Reader(known, without(columns, taken), limits)
     found = reader.terms(right, adds=True)
     own = [{reader.numbers.get(name)} for name in targets]  # as in R, a target does not explain itself
     terms = sorted((term for term in found if term not in own), key=len)
@@ -109,10 +94,15 @@ def read_formula(source: str, columns: Sequence[str], roles: Sequence[str], bino
     )
 
 
+def _has_functions(node: Node) -> bool:
+    """R's interaction() makes one factor of cells. Given a spline or the like, it is the basis of that name."""
+    return is_basis_call(node) and not is_call(node, "factor", "ordered", "cut")
+
+
 class _Reader:
-    def __init__(self, known: dict[str, None], rest: list[str], limits: Limits) -> None:
+    def __init__(self, known: Collection[str], rest: list[str], limits: Limits) -> None:
         self.known, self.rest, self.limits = known, rest, limits
-        self.atoms: dict[str, Part | Bare] = {}
+        self.atoms: dict[str, Atom] = {}
         self.numbers: dict[str, int] = {}
         self.intercept = True
         self.n_pairs = 0
@@ -133,11 +123,11 @@ class _Reader:
             case Number() | Text() | Prefix(operator="-") | Call(function="offset"):
                 raise node.mistake(f"{quote(node.text)} cannot stand here. For arithmetic, write I(...).")
             case Name(value=".") if node.text == ".":
-                return {term: None for name in self.rest for term in self.atom(name, _bare_column(name))}
+                return {term: None for name in self.rest for term in self.atom(name, bare_column(name))}
             case Name():
                 if node.value not in self.known:
                     raise unknown_column(node.value, self.known)
-                return self.atom(node.value, _bare_column(node.value))
+                return self.atom(node.value, bare_column(node.value))
             case Chain() if node.operators[0] in "+-":
                 return self.sum(node, adds)
             case Chain() if node.operators[0] == "^":
@@ -145,26 +135,32 @@ class _Reader:
             case Chain() if set(node.operators) <= {"*", "/", ":", "%in%"}:
                 return self.product(node)
             case Chain() if "|" in node.operators:
-                raise node.mistake("'|' does not join terms. For a condition, write I(a | b).")
+                raise node.mistake(
+                    "'|' does not join terms. For a random intercept write random_effect(g), and for a condition "
+                    "I(a > 0 | b > 0)."
+                )
             case Call(function="expression", arguments=[inner]) if not node.options:
                 return self.basis(ExpressionSpec(type="expression", expression=variable_of(inner)))
-            case Call(function="interaction") if len(node.arguments) > 1 and not node.options:
+            case Call(function="interaction") if any(map(_has_functions, node.arguments)) and not node.options:
                 crosses = (":",) * (len(node.arguments) - 1)
                 return self.product(Chain(node.source, node.start, node.end, node.arguments, crosses))
             case Call() if is_basis_call(node):
-                return self.basis(basis_of(node))
+                atom = atom_of(node, self.known)
+                return (
+                    self.basis(atom) if isinstance(atom, Spec) else self.atom("\0" + "".join(node.text.split()), atom)
+                )
         inner = (
             node.arguments[0]
             if isinstance(node, Call) and node.function == "I" and len(node.children()) == 1 == len(node.arguments)
             else node
         )
         spec = ExpressionSpec(type="expression", expression=variable_of(inner))
-        return self.atom("\0" + "".join(inner.text.split()), Bare(node.text, spec))
+        return self.atom("\0" + "".join(inner.text.split()), bare(node.text, spec))
 
-    def basis(self, spec: Part) -> Sum:
+    def basis(self, spec: Spec) -> Sum:
         return self.atom(f"\0{spec!r}", spec)
 
-    def atom(self, key: str, atom: Part | Bare) -> Sum:
+    def atom(self, key: str, atom: Atom) -> Sum:
         self.atoms.setdefault(key, atom)
         return {frozenset([self.numbers.setdefault(key, len(self.numbers))]): None}
 

@@ -7,13 +7,13 @@ from pydantic import Field
 from typing_extensions import TypedDict
 
 from glmserve.core.arrays import EPSILON, Bools, Floats
-from glmserve.core.bases.factors import Level
 from glmserve.core.design.design import Design
 from glmserve.core.design.terms import Terms
 from glmserve.core.errors import Notice, RefusalError, counted, listing, notice
 from glmserve.core.families.gaussian import is_least_squares
 from glmserve.core.families.response import Response
 from glmserve.core.inference.fit import Fit
+from glmserve.core.levels import Level
 from glmserve.core.solvers.refinement import can_refine, refine
 from glmserve.core.solvers.solution import Solution
 

@@ -1,6 +1,5 @@
 """Sandwich covariances, as in R's `sandwich`. The bread is the expected information."""
 
-import re
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal, NamedTuple
 
@@ -70,17 +69,6 @@ def covariance_variables(covariance: AnyCovariance) -> list[str]:
     return [] if variable is None else [variable]
 
 
-def row_order(frame: Frame, variable: str) -> Ints:
-    column = frame[variable]
-    frame.refuse_doubt(variable)
-    frame.refuse_rows(variable, column.missing, "leaves the row with no place in the order. Fill it in.")
-    if len({re.sub("[0-9]", "0", level) for level in column.levels}) > 1:  # 2024-Q1 sorts rightly, and Jan does not
-        frame.refuse_rows(
-            variable, ~column.missing, "is text, whose order is not that of time. Give a number or a date."
-        )
-    return np.argsort(column.values, kind="stable")
-
-
 def sandwich(
     covariance: AnyCovariance, design: Design, response: Response, solution: Solution, frame: Frame
 ) -> Sandwich | None:
@@ -94,14 +82,14 @@ def sandwich(
         meat, n_exact = scores.meat_of_rows({"HC2": 1, "HC3": 2}.get(covariance.type, 0))
         meat *= small_sample if covariance.type == "HC1" else 1
     elif isinstance(covariance, ClusterCovariance):
-        clusters, labels = frame[covariance.by].factor
+        clusters, labels = frame.groups(covariance.by)
         n_clusters = len(labels) if response.present is None else len(np.unique(clusters[response.present]))
         if n_clusters < 2:
             raise RefusalError("invalid_data", f"{quote(covariance.by)} has one value, and clusters need at least two.")
         meat, df = scores.meat_of_clusters(clusters, len(labels)) * n_clusters / (n_clusters - 1), n_clusters - 1.0
         meat *= small_sample * (n_rows - 1) / n_rows if is_least_squares(solution.family) else 1
     else:
-        order = np.arange(design.n_rows) if covariance.order_by is None else row_order(frame, covariance.order_by)
+        order = np.arange(design.n_rows) if covariance.order_by is None else frame.order(covariance.order_by)
         meat = scores.meat_of_windows(
             order if response.present is None else order[response.present[order]], covariance.lags
         )

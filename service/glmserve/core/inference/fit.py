@@ -8,10 +8,10 @@ from pydantic import BaseModel, ConfigDict, Field, PlainValidator, ValidationInf
 from scipy import special
 
 from glmserve.core.arrays import Floats
-from glmserve.core.bases.factors import Level
 from glmserve.core.families.base import Family
 from glmserve.core.families.links import LinkName
 from glmserve.core.families.registry import FamilyName, make_family
+from glmserve.core.levels import Level
 
 
 def _array(value: Any, info: ValidationInfo) -> Any:

@@ -8,7 +8,6 @@ from pydantic import Field, model_validator
 from glmserve.core.arrays import Bools, Ints
 from glmserve.core.errors import RefusalError, quote
 from glmserve.core.frame import Frame
-from glmserve.core.inference.covariance import row_order
 from glmserve.core.options import Options, Variable
 
 Seed = Annotated[int, Field(ge=0, lt=2**63)]
@@ -45,8 +44,8 @@ def _fold_of_each_row(frame: Frame, options: CrossValidationOptions) -> Ints:
     if variable is not None:
         frame.refuse_rows(variable, frame[variable].missing, "leaves the row with no fold. Fill it in.")
         if options.order_by is not None:
-            row_order(frame, variable)
-        groups = frame[variable].factor[0].astype(np.intp)
+            frame.order(variable)
+        groups = (frame[variable].factor if options.order_by else frame.groups(variable))[0].astype(np.intp)
     sizes, n_parts = np.bincount(groups), options.folds + (options.order_by is not None)
     if len(sizes) < n_parts:
         unit = "rows" if variable is None else f"different values of {quote(variable)}"

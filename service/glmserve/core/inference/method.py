@@ -6,13 +6,13 @@ from typing import Annotated, Literal, NamedTuple, Self
 from pydantic import Field, FiniteFloat, model_validator
 from typing_extensions import TypeAliasType
 
-from glmserve.core.bases.factors import Level
 from glmserve.core.families.base import Family
 from glmserve.core.families.links import LinkName
 from glmserve.core.families.registry import FamilyName, make_family
 from glmserve.core.families.response import Response
 from glmserve.core.inference.covariance import MODEL_COVARIANCE, AnyCovariance
 from glmserve.core.inference.folds import CrossValidationOptions
+from glmserve.core.levels import Level
 from glmserve.core.options import Options, Positive
 
 

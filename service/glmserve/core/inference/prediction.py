@@ -7,12 +7,12 @@ import numpy as np
 from scipy import special
 
 from glmserve.core.arrays import Bools, Floats
-from glmserve.core.bases.factors import UNSEEN
 from glmserve.core.design.block import Block
 from glmserve.core.design.design import Design
 from glmserve.core.design.terms import Terms
 from glmserve.core.families.links import Mean
 from glmserve.core.inference.fit import Fit
+from glmserve.core.levels import UNSEEN
 
 
 @dataclass(frozen=True, eq=False)

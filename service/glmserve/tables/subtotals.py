@@ -1,0 +1,54 @@
+"""Rows of subtotals among the data. Fitted, they would count every other row twice."""
+
+import re
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from glmserve.core.arrays import Floats, Ints
+from glmserve.core.errors import RefusalError
+from glmserve.tables.rules import Clues, Rules
+from glmserve.tables.spooling import converted
+from glmserve.tables.table import Subtotals
+from glmserve.tables.text import from_cells
+from glmserve.tables.totals import SAYS_SUM, is_sum
+
+_SAYS_SUBTOTAL = re.compile(r"sub[- ]?tota|zwischensumme|sous[- ]total|小计|小計", re.I)
+_LABEL = rf"(?i)^\s*(?:{SAYS_SUM.pattern})\s*$"
+# A sheet with subtotals has one near its top or its end, and its labels among its first columns.
+_ROWS_AT_EACH_END, _LABEL_COLUMNS, _FIGURE_COLUMNS = 1000, 12, 30
+
+
+def find_subtotals(cells: pa.Table, names: list[str], clues: Clues) -> Subtotals | None:
+    n_rows = cells.num_rows
+    ends = [cells.slice(0, _ROWS_AT_EACH_END), cells.slice(max(n_rows - _ROWS_AT_EACH_END, _ROWS_AT_EACH_END))]
+    sample = pa.concat_tables(ends).columns[:_LABEL_COLUMNS]
+    together = pa.chunked_array([chunk for column in sample for chunk in column.chunks], pa.string()).combine_chunks()
+    for index in np.flatnonzero(_says_sum(together).reshape(len(sample), -1).any(axis=1)).tolist() if n_rows else ():
+        rows = np.flatnonzero(converted(cells[index], _says_sum))
+        if rows.tolist() == [n_rows - 1] or 2 * len(rows) > n_rows:  # the last row has been judged already
+            continue
+        labels = [label.strip() for label in pc.unique(cells[index].take(rows)).to_pylist()]
+        others = [column for place, column in enumerate(cells.columns[:_FIGURE_COLUMNS]) if place != index]
+        if any(map(_SAYS_SUBTOTAL.search, labels)) or any(_sums_its_neighbours(c, rows, clues) for c in others):
+            return Subtotals(rows, names[index], labels)
+    return None
+
+
+def _says_sum(labels: pa.ChunkedArray | pa.Array) -> Ints:
+    return np.asarray(pc.match_substring_regex(labels, _LABEL).fill_null(False).to_numpy(zero_copy_only=False))
+
+
+def _sums_its_neighbours(cells: pa.ChunkedArray, rows: Ints, clues: Clues) -> bool:
+    """Whether most of the labelled rows sum the run of rows above them, or else the run below, as in a pivot table."""
+    rows = rows[:100]
+    try:
+        column = from_cells(cells.slice(0, rows[-1] + 100_000), Rules("", "number", clues=clues))
+    except RefusalError:
+        return False
+    if column.type != "number":
+        return False
+    runs: list[Floats] = [run[np.isfinite(run)] for run in np.split(column.numbers, np.sort([*rows, *rows + 1]))[::2]]
+    values = column.numbers[rows].tolist()
+    return any(2 * sum(map(is_sum, beside, values)) >= len(rows) for beside in (runs[:-1], runs[1:]))

@@ -39,11 +39,17 @@ BASES = [
     {"type": "smooth", **X, "by": G},
     {"type": "smooth", "inputs": ["x", "z"], "size": 5},
     {"type": "smooth", **X, "period": 3},
+    {"type": "smooth", **X, "cyclic": True},
     {"type": "random_effect", "inputs": [G]},
     {
         "type": "interaction",
         "of": [{"type": "natural_spline", **X, "df": 2}, FACTOR, {"type": "linear", "inputs": ["z"]}],
     },
+    {
+        "type": "interaction",
+        "of": [{"type": "polynomial", "inputs": ["x", "z"], "degree": 2, "centered": True}, FACTOR],
+    },
+    {"type": "interaction", "of": [{"type": "linear", **X}, {"type": "random_effect", "inputs": [G]}]},
     {"type": "interaction", "of": [{"type": "hat", **X, "count": 3}, {"type": "bspline", "inputs": ["z"], "df": 4}]},
 ]
 ARGUMENTS = dict.fromkeys(("acos", "asin", "logit"), "u") | dict.fromkeys(

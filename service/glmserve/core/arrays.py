@@ -1,6 +1,6 @@
 """Array types, and the weighted summaries that several layers share."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import reduce
 from typing import Any
 
@@ -57,3 +57,8 @@ def quantiles(values: Floats, probabilities: Floats, frequency: Floats | None) -
 def thinned(values: Floats, size: int = 2048) -> Floats:
     """About `size` evenly spaced rows, for choices that affect rounding but not the answer."""
     return values[:: max(1, len(values) // size) | 1]
+
+
+def row_blocks(n_rows: int, size: int = 32_768) -> Iterator[slice]:
+    """Consecutive runs of rows, for work whose temporary arrays should stay small."""
+    return (slice(first, first + size) for first in range(0, n_rows, size))

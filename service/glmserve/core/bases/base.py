@@ -37,6 +37,7 @@ class Basis(BaseModel):
 
     banded: ClassVar[bool] = False
     centres: ClassVar[bool] = False
+    is_centred: ClassVar[bool] = False  # it `centres` in every form, since its reported functions are centred too
     has_levels: ClassVar[bool] = False
     inputs: list[str]
 
@@ -140,6 +141,10 @@ class Part(Spec):
 
     def learn(self, frame: Frame, frequency: Floats | None) -> Basis:
         raise NotImplementedError
+
+    def without_margin(self, basis: Basis, frame: Frame, frequency: Floats | None) -> Basis:
+        """What takes the place of the learned `basis` when a term lacks the margin that would absorb its centring."""
+        return basis
 
 
 class PerInput(Part):

@@ -12,7 +12,7 @@ import numpy as np
 from pydantic import BaseModel, Field
 
 from glmserve.core import graph
-from glmserve.core.arrays import Array, Floats, thinned
+from glmserve.core.arrays import Array, Floats, row_blocks, thinned
 from glmserve.core.bases.base import Basis, Form, Inputs, Part, require
 from glmserve.core.frame import Frame
 from glmserve.core.graph import Described, Value
@@ -92,12 +92,13 @@ class Polynomial(Basis):
 
     def evaluate(self, inputs: Sequence[Array], form: Form) -> Floats:
         if form == "raw":
-            tables = [[x**power for power in range(self.degree + 1)] for x in inputs]
+            tables = [self._powers(index, x) for index, x in enumerate(inputs)]
         else:
-            tables = [recurrence.values(x) for recurrence, x in zip(self.recurrences, inputs, strict=True)]
+            pairs = enumerate(zip(self.recurrences, inputs, strict=True))
+            tables = [self._adjusted(index, recurrence.values(x)) for index, (recurrence, x) in pairs]
         result = np.empty((self.size, len(inputs[0])))
         for row, ((lead, power), *others) in zip(result, self.monomials, strict=True):
-            if form == "scaled":
+            if self._passes_through_0(form):
                 # Without a constant the span is x·(polynomials of one degree less).
                 np.multiply(tables[lead][power - 1], inputs[lead] / self.recurrences[lead].reach, out=row)
             else:
@@ -107,15 +108,32 @@ class Polynomial(Basis):
         return result
 
     def describe(self, inputs: Sequence[Value], form: Form) -> list[Described]:
-        pairs = list(zip(self.recurrences, inputs, strict=True))
-        tables = [own.run(graph.ONE, ((x.node - own.center) / own.spread).__mul__) for own, x in pairs]
+        tables = [
+            self._adjusted(index, own.run(graph.ONE, ((x.node - own.center) / own.spread).__mul__))
+            for index, (own, x) in enumerate(zip(self.recurrences, inputs, strict=True))
+        ]
         values = []
         for (lead, power), *others in self.monomials:
             value = tables[lead][power]
-            if form == "scaled":
+            if self._passes_through_0(form):
                 value = tables[lead][power - 1] * (inputs[lead].node / self.recurrences[lead].reach)
             values.append(prod((tables[index][other_power] for index, other_power in others), start=value))
         return [Described(self.size, values)]
+
+    def _passes_through_0(self, form: Form) -> bool:
+        return form == "scaled" and not self.is_centred
+
+    def _powers(self, index: int, x: Floats) -> list[Floats]:
+        """The reported functions of one input, from degree 0."""
+        return [x**power for power in range(self.degree + 1)]
+
+    def _adjusted(self, index: int, orthogonal: list[Series]) -> list[Series]:
+        """The conditioned functions of one input, from its orthogonal polynomials."""
+        return orthogonal
+
+    def _coefficients(self, index: int) -> list[Floats]:
+        """Each conditioned function of one input, as multiples of the reported ones."""
+        return self.recurrences[index].coefficients()
 
     def checked_size(self) -> int:
         lengths = {len(part) for own in self.recurrences for part in (own.shifts, own.norms)}
@@ -126,12 +144,12 @@ class Polynomial(Basis):
     def conditioning(self, form: Form) -> Floats | None:
         if form == "raw":
             return None
-        tables = [recurrence.coefficients() for recurrence in self.recurrences]
+        tables = [self._coefficients(index) for index in range(len(self.inputs))]
         position = {monomial: row for row, monomial in enumerate([(), *self.monomials])}
         result = np.zeros((self.size + 1, self.size))
         for column, monomial in enumerate(self.monomials):
             factors = [tables[index][power] for index, power in monomial]
-            if form == "scaled":
+            if self._passes_through_0(form):
                 lead, power = monomial[0]
                 factors[0] = np.roll(tables[lead][power - 1], 1) / self.recurrences[lead].reach
             for powers in product(*(range(power + 1) for _, power in monomial)):
@@ -155,6 +173,54 @@ class Polynomial(Basis):
         return max(recurrence.reach / recurrence.spread for recurrence in self.recurrences)
 
 
+class CentredPolynomial(Polynomial):
+    """Products of powers less their `means` in the training rows, which span what R's `poly` does.
+
+    `offsets` are the means of the orthogonal polynomials. Both have a list for each input, from degree 1.
+    """
+
+    is_centred: ClassVar[bool] = True
+    kind: Literal["centred_polynomial"] = "centred_polynomial"  # type: ignore[assignment]
+    means: list[list[float]]
+    offsets: list[list[float]]
+
+    @classmethod
+    def of(cls, plain: Polynomial, frame: Frame, frequency: Floats | None) -> "CentredPolynomial":
+        weight = np.ones(frame.n_rows) if frequency is None else frequency
+        sums = np.zeros((2, len(plain.inputs), plain.degree + 1))
+        for index, (recurrence, x) in enumerate(zip(plain.recurrences, plain.read(frame), strict=True)):
+            for rows in row_blocks(frame.n_rows):
+                sums[:, index] += np.array([plain._powers(index, x[rows]), recurrence.values(x[rows])]) @ weight[rows]
+        means, offsets = (sums[:, :, 1:] / weight.sum()).tolist()
+        return cls(**plain.model_dump(exclude={"kind"}), means=means, offsets=offsets)
+
+    def _powers(self, index: int, x: Floats) -> list[Floats]:
+        return _less(super()._powers(index, x), self.means[index])
+
+    def _adjusted(self, index: int, orthogonal: list[Series]) -> list[Series]:
+        return _less(orthogonal, self.offsets[index])
+
+    def _coefficients(self, index: int) -> list[Floats]:
+        """Σ cⱼ·xʲ less its mean is Σ cⱼ·(xʲ - meanⱼ), in which the constant has no part."""
+        one, *others = super()._coefficients(index)
+        return [one, *(np.append(0.0, own[1:]) for own in others)]
+
+    def checked_size(self) -> int:
+        lengths = [self.degree] * len(self.inputs)
+        require(
+            list(map(len, self.means)) == list(map(len, self.offsets)) == lengths,
+            "a polynomial needs a mean for each power",
+        )
+        return super().checked_size()
+
+    def learned(self) -> dict[str, Any]:
+        return {"means": self.means[0] if len(self.means) == 1 else self.means}
+
+
+def _less(by_degree: list[Series], means: list[float]) -> list[Series]:
+    return [by_degree[degree] - mean for degree, mean in enumerate([0.0, *means])]
+
+
 class PolynomialSpec(Part):
     """Every monomial of total degree 1 to `degree`. Weights are reported for these raw powers."""
 
@@ -164,6 +230,8 @@ class PolynomialSpec(Part):
     """The highest total degree. Degree 0 makes no function."""
     interactions: bool = True
     """Whether to include products of different inputs."""
+    centered: bool = False
+    """Takes each power less its mean, as R's `poly` does. This matters only in a term whose margin the model lacks."""
 
     def count_functions(self, frame: Frame) -> int:
         return _n_monomials(len(self.inputs), self.degree, self.interactions)
@@ -173,3 +241,7 @@ class PolynomialSpec(Part):
         return Polynomial(
             inputs=self.inputs, degree=self.degree, interactions=self.interactions, recurrences=recurrences
         )
+
+    def without_margin(self, basis: Basis, frame: Frame, frequency: Floats | None) -> Basis:
+        assert isinstance(basis, Polynomial)
+        return CentredPolynomial.of(basis, frame, frequency) if self.centered else basis

@@ -14,7 +14,7 @@ from glmserve.core.bases.factors import Bins, BinsSpec, Categorical, Categorical
 from glmserve.core.bases.fourier import Fourier, FourierSpec
 from glmserve.core.bases.linear import ExpressionSpec, Linear, LinearSpec
 from glmserve.core.bases.pca import Components, PcaSpec
-from glmserve.core.bases.polynomial import Polynomial, PolynomialSpec
+from glmserve.core.bases.polynomial import CentredPolynomial, Polynomial, PolynomialSpec
 from glmserve.core.bases.random_effect import RandomEffect, RandomEffectSpec
 from glmserve.core.bases.smooth import Smooth, SmoothSpec
 from glmserve.core.bases.splines import BsplineSpec, HatSpec, NaturalSplineSpec, Spline
@@ -64,6 +64,7 @@ AnySpec = (
 LearnedBasis = Annotated[
     Linear
     | Polynomial
+    | CentredPolynomial
     | Bumps
     | Spline
     | Fourier

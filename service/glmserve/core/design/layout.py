@@ -142,6 +142,6 @@ class Layout:
         """The rounding that each conditioned function inherits from its inputs, in units of machine precision."""
         result = np.zeros(self.n_functions)
         for slot in self.slots.values():
-            centred = [self.bases[part.basis] for part in slot.nesting if part.form == "centred"]
-            result[slot.functions] = sum(basis.magnitude for basis in centred)
+            used = [(self.bases[part.basis], part.form) for part in slot.nesting]
+            result[slot.functions] = sum(b.magnitude for b, form in used if form == "centred" or b.is_centred)
         return result

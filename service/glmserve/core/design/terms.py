@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from itertools import product
 from math import prod
@@ -158,7 +159,13 @@ def learn_terms(
             for index, name, drops in zip(indices, names, reduced, strict=True)
         ]
         terms.append(Term(name=plan.name, components=components, spec=plan.spec))
-    result = Terms(bases=bases, terms=Conditioner(bases, terms).centred_where_possible())
+    terms = Conditioner(bases, terms).centred_where_possible()
+    uncentred = {part.basis for term in terms for part in term.components if part.form != "centred"}
+    for index, part in enumerate(parts.values()):
+        if index in uncentred:
+            with _refusing_overflow(part):
+                bases[index] = part.without_margin(bases[index], frame, frequency)
+    result = Terms(bases=bases, terms=terms)
     _refuse_duplicates([function.name for function in result.functions], "functions")
     if not result.functions:
         raise RefusalError("invalid_request", "The model has no functions. Give it a basis or an intercept.")
@@ -166,8 +173,14 @@ def learn_terms(
 
 
 def _learn(part: Part, frame: Frame, frequency: Floats | None) -> Basis:
-    try:
+    with _refusing_overflow(part):
         return part.learn(frame, frequency)
+
+
+@contextmanager
+def _refusing_overflow(part: Part) -> Iterator[None]:
+    try:
+        yield
     except (OverflowError, ValidationError):  # a learned basis holds only finite numbers
         problem = f"The numbers in the term {quote(part.name or part.usual_name)} overflow. Rescale its inputs."
         raise RefusalError("invalid_data", problem) from None

@@ -43,9 +43,10 @@ def _raw_functions(design: Design) -> tuple[Floats, Floats]:
 
 
 def can_refine(design: Design) -> bool:
-    """Products of terms are not formed exactly, and exact sums are slow."""
+    """Products of terms and the means of centred powers are not formed exactly, and exact sums are slow."""
     main_effects_only = all(len(term.components) <= 1 for term in design.layout.terms)
-    return main_effects_only and design.n_rows * design.layout.n_functions <= _MOST_VALUES
+    is_exact = main_effects_only and not any(basis.is_centred for basis in design.layout.bases)
+    return is_exact and design.n_rows * design.layout.n_functions <= _MOST_VALUES
 
 
 def refine(design: Design, response: Response, weights: Floats, solve: Callable[[Floats], Floats]) -> Floats:

@@ -40,6 +40,8 @@ BASES = [
     {"type": "smooth", "inputs": ["x", "z"], "size": 5},
     {"type": "smooth", **X, "period": 3},
     {"type": "smooth", **X, "cyclic": True},
+    {"type": "radial", "inputs": ["x", "z"]},
+    {"type": "radial", "inputs": ["x", "z", "u"], "size": 20, "shrink": True, "by": "h"},
     {"type": "random_effect", "inputs": [G]},
     {
         "type": "interaction",

@@ -15,6 +15,7 @@ from glmserve.core.bases.fourier import Fourier, FourierSpec
 from glmserve.core.bases.linear import ExpressionSpec, Linear, LinearSpec
 from glmserve.core.bases.pca import Components, PcaSpec
 from glmserve.core.bases.polynomial import CentredPolynomial, Polynomial, PolynomialSpec
+from glmserve.core.bases.radial import Radial, RadialSpec
 from glmserve.core.bases.random_effect import RandomEffect, RandomEffectSpec
 from glmserve.core.bases.smooth import Smooth, SmoothSpec
 from glmserve.core.bases.splines import BsplineSpec, HatSpec, NaturalSplineSpec, Spline
@@ -59,6 +60,7 @@ AnySpec = (
     | PcaSpec
     | AutoencoderSpec
     | SmoothSpec
+    | RadialSpec
     | RandomEffectSpec
 )
 LearnedBasis = Annotated[
@@ -73,6 +75,7 @@ LearnedBasis = Annotated[
     | Components
     | Autoencoder
     | Smooth
+    | Radial
     | RandomEffect,
     Field(discriminator="kind"),
 ]

@@ -10,7 +10,7 @@ import scipy
 from pydantic import BaseModel, Discriminator, Field, Tag, model_validator
 
 from glmserve.core import graph
-from glmserve.core.arrays import Array, Floats, kron
+from glmserve.core.arrays import Array, Floats, kron, row_blocks
 from glmserve.core.bases.base import Band, Basis, Form, Part, require
 from glmserve.core.bases.factors import CategoricalSpec
 from glmserve.core.bases.piecewise import Pieces
@@ -28,14 +28,15 @@ _Sizes = Annotated[
     Discriminator(lambda size: "each" if isinstance(size, list) else "one"),
 ]
 
-# With `shrink`, a function that has no roughness gets this share of the least that any other has, as in mgcv.
-_SHRINKAGE = 0.1
+# With `shrink` the straight line gets this share of the least roughness. mgcv's "cs" gives 0.1 and 0.01 to whichever
+# two mixtures of the line and the constant its eigenvectors happen to be, and this is their geometric mean.
+_SHRINKAGE = 0.1**1.5
 
 
-def shrunk(roughness: Floats) -> Floats:
-    """The same with a little roughness in place of each 0, so that a great smoothness removes every function."""
+def shrunk(roughness: Floats, share: float) -> Floats:
+    """The same with a share of the least roughness in place of each 0, so that every function can shrink."""
     is_rough = roughness > 0
-    return np.where(is_rough, roughness, _SHRINKAGE * roughness[is_rough].min() if is_rough.any() else 1.0)
+    return np.where(is_rough, roughness, share * roughness[is_rough].min() if is_rough.any() else 1.0)
 
 
 class Margin(BaseModel, frozen=True, allow_inf_nan=False):
@@ -67,7 +68,7 @@ class Margin(BaseModel, frozen=True, allow_inf_nan=False):
         functions = np.vstack([*flat, rough * np.sign(leading)[:, None] * np.sqrt(n)]).T
         roughness = np.append(np.zeros(len(flat)), n * sizes[: len(rough)][::-1] ** 2)
         if shrink:
-            roughness[1:] = shrunk(roughness[1:])
+            roughness[1:] = shrunk(roughness[1:], _SHRINKAGE)
         return cls(
             sequence=(knots[0] + cardinal.t * (knots[-1] - knots[0])).tolist(),
             weights=(cardinal.c @ functions).tolist(),
@@ -190,10 +191,26 @@ class _BySpec(CategoricalSpec):
         return n_levels
 
 
-class SmoothSpec(Part):
-    """A curve in one input, or a surface in two, whose smoothness is chosen by REML."""
+class PenalisedSpec(Part):
+    """A curve or surface with a penalty on its roughness."""
 
     is_penalised: ClassVar[bool] = True
+    type: Literal["smooth", "radial"]
+    inputs: list[Variable]
+    by: Variable | None = None
+    """A factor: each level gets a curve of its own. Give the factor its own term too."""
+    shrink: bool = False
+    """Penalises the straight line a little too, so that the whole term can shrink to nothing."""
+
+    def products(self) -> list[list[Part]]:
+        if self.by is None:
+            return [[self]]
+        return [[self.model_copy(update={"by": None, "name": None}), _BySpec(type="categorical", inputs=[self.by])]]
+
+
+class SmoothSpec(PenalisedSpec):
+    """A curve in one input, or a surface in two, whose smoothness is chosen by REML."""
+
     type: Literal["smooth"]
     inputs: list[Variable] = Field(min_length=1, max_length=2)
     size: _Sizes = 10
@@ -202,12 +219,8 @@ class SmoothSpec(Part):
     """Makes the curve repeat."""
     cyclic: bool = False
     """Makes the curve repeat without a `period`: the two ends of the input's range meet."""
-    by: Variable | None = None
-    """A factor: each level gets a curve of its own. Give the factor its own term too."""
     shape: Shape | None = None
     """Holds the curve to rise, or to fall, everywhere."""
-    shrink: bool = False
-    """Penalises the straight line a little too, so that the whole term can shrink to nothing."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -229,11 +242,6 @@ class SmoothSpec(Part):
     def _sizes(self) -> list[int]:
         return self.size if isinstance(self.size, list) else [self.size] * len(self.inputs)
 
-    def products(self) -> list[list[Part]]:
-        if self.by is None:
-            return [[self]]
-        return [[self.model_copy(update={"by": None, "name": None}), _BySpec(type="categorical", inputs=[self.by])]]
-
     def count_functions(self, frame: Frame) -> int:
         return prod(size + 2 for size in self._sizes)
 
@@ -245,8 +253,7 @@ class SmoothSpec(Part):
         margins = [Margin.of(np.array(own), self._repeats, self.shrink) for own in knots]
         draft = Smooth(inputs=self.inputs, knots=knots, period=period, shape=self.shape, means=[], margins=margins)
         columns, sums = draft.read(frame), np.zeros(len(draft.uncentred))
-        for first in range(0, frame.n_rows, 32_768):
-            rows = slice(first, first + 32_768)
+        for rows in row_blocks(frame.n_rows):
             _add_sums(
                 draft.evaluate([x[rows] for x in columns], "raw"), None if frequency is None else frequency[rows], sums
             )

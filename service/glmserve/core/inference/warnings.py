@@ -55,7 +55,10 @@ def fit_notices(terms: Terms, target: Target, solution: Solution, method: Method
     own_terms = {term.components[0].basis for term in terms.terms if len(term.components) == 1}
     for term in terms.terms:
         kinds = [terms.bases[part.basis].kind for part in term.components]
-        if kinds == ["smooth", "categorical"] and term.components[1].basis not in own_terms:
+        if (
+            kinds in (["smooth", "categorical"], ["radial", "categorical"])
+            and term.components[1].basis not in own_terms
+        ):
             message = (
                 f"The curves of {quote(term.name)} are centred, so all levels share one mean. Add the term "
                 f"{quote(term.components[1].name)}."

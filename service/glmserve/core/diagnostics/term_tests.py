@@ -4,6 +4,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+import scipy
+from scipy.sparse import csr_array
 from typing_extensions import TypedDict
 
 from glmserve.core import progress
@@ -60,6 +62,27 @@ def wald(terms: Terms, term: Term, fit: Fit) -> Test:
     return _from_chi_squared(fit, float(np.sum((directions.T @ (weights / scale) / values) ** 2)), len(usable))
 
 
+def _uncentred(terms: Terms, used: Ints) -> tuple[csr_array, csr_array]:
+    """Maps that undo the centring between some functions of one term and all the others.
+
+    Centring x in x:g makes g's weights those at the centre of x, and takes multiples of g from the functions of x:g.
+    The first map gives the term's weights where x is 0. The columns of the second are its functions with x as it is.
+    """
+    reporting, identity = terms.reporting, scipy.sparse.eye_array(terms.layout.n_functions, format="csr")
+    others = np.setdiff1d(np.arange(terms.layout.n_functions), used)
+
+    def share(rows: Ints, columns: Ints) -> csr_array:
+        """R[rows, rows]⁻¹·R[rows, columns]"""
+        mixed = reporting[rows][:, columns]
+        if not mixed.count_nonzero():
+            return mixed
+        solved = scipy.sparse.linalg.spsolve(reporting[rows][:, rows].tocsc(), mixed.tocsc())
+        return csr_array(solved.reshape(mixed.shape))
+
+    to_weights = identity[used] + share(used, others) @ identity[others]
+    return to_weights, identity[:, used] - identity[:, others] @ share(others, used)
+
+
 @dataclass(frozen=True, eq=False)
 class TermTester:
     terms: Terms
@@ -113,25 +136,21 @@ class TermTester:
         used: Ints = np.flatnonzero(fit.root[span].any(axis=1)) + span.start
         if fit.dispersion is None or not fit.dispersion or not len(used):
             return _untested()
-        weights, root = fit.weights[used], fit.covariance_root[used]
+        to_weights, functions = _uncentred(self.terms, used)
+        weights, root, plain, rows = (to_weights @ a for a in (fit.weights, fit.covariance_root, fit.root, influence))
         if any(self.terms.bases[part.basis].kind == "random_effect" for part in term.components):
             # With no free part, a term shrunk to nothing has no direction to test. So test what was shrunk, all of it.
-            inverse = fit.root[used] @ fit.root[used].T
-            spread = (
-                (influence[used] @ fit.root) @ fit.root[used].T * fit.scale
-                if fit.robust_root is None
-                else root @ root.T
-            )
-            whiten = np.linalg.inv(np.linalg.cholesky(inverse))
+            spread = (rows @ fit.root) @ plain.T * fit.scale if fit.robust_root is None else root @ root.T
+            whiten = np.linalg.inv(np.linalg.cholesky(plain @ plain.T))
             values, vectors = np.linalg.eigh(whiten @ spread @ whiten.T)
             real = values > 1e-5 * values[-1]
             return _from_chi_squared(
                 fit, float(np.sum((vectors.T @ whiten @ weights)[real] ** 2 / values[real])), int(real.sum())
             )
         # Wood (2013): Wald's test of the fitted curve, in as many directions as the term has degrees of freedom.
-        own = np.sum(2 * influence[used, used] - np.einsum("ij,ji->i", influence[used], influence[:, used]))
+        own = 2 * np.trace(rows @ functions) - np.einsum("ij,ji", rows, influence @ functions)
         rank = int(np.clip(np.ceil(own - 0.05), 1, len(used)))
-        values, vectors = np.linalg.eigh(gram[np.ix_(used, used)])
+        values, vectors = np.linalg.eigh(functions.T @ gram @ functions)
         curve = (vectors * np.sqrt(np.maximum(values, 0))).T
         directions, sizes, _ = np.linalg.svd(curve @ root, full_matrices=False)
         return _from_chi_squared(fit, float(np.sum((directions.T @ curve @ weights / sizes)[:rank] ** 2)), rank)

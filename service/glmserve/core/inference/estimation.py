@@ -122,9 +122,21 @@ def estimate(
         reply["penalty"] = (
             {"strength": tuning.strength, "path": tuning.path} if tuning.path else {"strength": tuning.strength}
         )
-    if tuning.smoothness and tuning.edf is not None:
-        reply["terms"] = _term_fits(terms, tuning.edf, tuning.smoothness, fit.scale)
+    if tuning.smoothness and smoothing is not None:
+        reply["terms"] = _term_fits(terms, _reported_edf(terms, solution, smoothing), tuning.smoothness, fit.scale)
     return Estimate(fit, reply, notices)
+
+
+def _reported_edf(terms: Terms, solution: Solution, smoothing: Floats) -> Floats:
+    """Each function's degrees of freedom, with what the penalty takes away counted on the reported weights.
+
+    The penalty takes the diagonal of (XᵀWX + S)⁻¹S. Centring x in x:g moves a part of that between g and x:g.
+    """
+    tuning, root, penalised = solution.tuning, solution.factor.root, np.flatnonzero(smoothing)
+    assert tuning.edf is not None and tuning.penalty is not None
+    edf: Floats = tuning.edf + np.einsum("ij,ij->i", root, tuning.penalty.matrix @ root)
+    edf[penalised] -= smoothing[penalised] * np.sum((terms.reporting[penalised] @ root) ** 2, axis=1)
+    return edf
 
 
 def _term_fits(terms: Terms, edf: Floats, smoothness: list[tuple[str, float]], dispersion: float) -> list[TermFit]:

@@ -6,9 +6,11 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
-from glmserve.core.arrays import Bools, Floats
+from glmserve.core.arrays import Bools, Floats, Ints
 from glmserve.core.design.block import Block
 from glmserve.core.design.design import Design
+from glmserve.core.design.layout import Layout
+from glmserve.core.design.term import Term
 from glmserve.core.design.terms import Terms
 from glmserve.core.families.links import Mean
 from glmserve.core.inference.fit import Fit
@@ -60,10 +62,26 @@ class Prediction:
         """A group that training did not see has a random effect of its own, whose variance adds to the error."""
         variance = self.extra_variance
         for term in terms.terms if self.fit.smoothing is not None else ():
-            if len(term.components) == 1 and terms.bases[index := term.components[0].basis].kind == "random_effect":
-                strength = self.fit.smoothing[terms.layout.functions[term.name].start]  # type: ignore[index]
-                variance = variance + (self.design.inputs[index][0] == UNSEEN) * self.fit.scale / strength
+            effects = [part.basis for part in term.components if terms.bases[part.basis].kind == "random_effect"]
+            if (is_new := np.any([self.design.inputs[index][0] == UNSEEN for index in effects], axis=0)).any():
+                added = np.zeros(self.design.n_rows)
+                added[is_new] = self._variance_of_new_group(terms, term, effects, np.flatnonzero(is_new))
+                variance = variance + added
         return self if variance is self.extra_variance else replace(self, extra_variance=variance)
+
+    def _variance_of_new_group(self, terms: Terms, term: Term, effects: list[int], rows: Ints) -> Floats:
+        """Σ fⱼ²·dispersion/λⱼ, where f are the functions that the effect multiplies: 1, or x for a random slope."""
+        assert self.fit.smoothing is not None
+        others = [part for part in term.components if part.basis not in effects]
+        sizes = [len(part.kept(terms.bases[part.basis])) for part in term.components]
+        if not all(sizes):
+            return np.zeros(len(rows))
+        strengths = self.fit.smoothing[terms.layout.functions[term.name]].reshape(sizes, order="F")
+        of_one_group = strengths[tuple(slice(None if part in others else 1) for part in term.components)]
+        variances = self.fit.scale / of_one_group.ravel(order="F")
+        layout = Layout(terms.bases, [term.model_copy(update={"components": others})])
+        multiplied = Design(layout, self.design.take(rows).inputs, len(rows), raw=True)
+        return np.concatenate([variances @ functions**2 for _, functions in multiplied.pieces()])
 
     @cached_property
     def link_error(self) -> Floats:

@@ -21,7 +21,7 @@ from glmserve import GlmserveError
 from glmserve.client.results import GlmserveWarning
 from glmserve.core.bases.registry import SPECS
 from glmserve.core.errors import ErrorCode
-from glmserve.core.expressions.functions import NUMERIC
+from glmserve.core.expressions.signatures import SIGNATURES
 from glmserve.core.families.registry import FAMILIES
 from glmserve.schemas.fit import FitRequest
 from glmserve.settings import Settings
@@ -186,7 +186,7 @@ def warning_codes():
         (["bases"], SPECS),
         (["fitting"], FAMILIES),
         (["fitting", "data"], FitRequest.model_fields),
-        (["formulas"], NUMERIC),
+        (["formulas"], [name for name in SIGNATURES if name not in ("c", "seq", "I", "ifelse", "is_missing")]),
         (["errors"], [*get_args(ErrorCode), *warning_codes()]),
     ],
 )

@@ -106,7 +106,7 @@ def test_cells(read, cells, values):
         ("g,y\n\na,NA\n\nb,5\n\nc,6\n", [None, 5, 6]),
         ("Claims, 2024\nx,y\n1,5\n2,6\n", [5, 6]),
         ("# made by a script, v1\n# units: m, kg\nx,y\n1,5\n2,6\n", [5, 6]),
-        ('y\n5\n""\n\n6\n', [5, None, 6]),
+        ('y\n5\n""\n\n6\n', [5, None, None, 6]),
         ("g,y\na,5\n\nb,6\n\na,\n", [5, 6, None]),
         ("g,y\nSource: mail,5\nSource: web,6\n", [5, 6]),
         ("g,y\nmedian,1\nmode,2\nmax,3\nmean,7\n", [1, 2, 3, 7]),

@@ -57,14 +57,21 @@ BASES = [
 ARGUMENTS = dict.fromkeys(("acos", "asin", "logit"), "u") | dict.fromkeys(
     ("log", "log10", "log2", "sqrt", "log1p"), "u"
 )
-ARGUMENTS |= dict.fromkeys(("year", "month", "day", "weekday", "hour"), "day") | {"pmin": "x, z", "pmax": "x, 1"}
+ARGUMENTS |= dict.fromkeys(("year", "month", "day", "weekday", "hour", "week", "yday"), "day") | {
+    "pmin": "x, z",
+    "pmax": "x, 1",
+}
 EXPRESSIONS = [f"{name}({ARGUMENTS.get(name, 'z')})" for name in NUMERIC] + [
     "round(k / 2) + round(x, 1) + log(u, 3) + floor(log10(10^k))",
     "x %% 0.7 + (z %/% -0.3) - u^z + z^3 * 2^-1 + z^-2",
-    "(x > 2 & z < 0) + (x <= 1 | z >= 1) + !flag + (k != 2)",
+    "(x > 2 & z < 0) + (x <= 1 | z >= 1) + (!flag) + (k != 2)",
     "ifelse(is_missing(x), 3, x) * ifelse(flag, pi, -1)",
     "(start >= '2024-02-01') + (k %in% c(1, 3)) + (h == 'b') + (h %in% c('a', 'c'))",
     "ifelse(ifelse(z > 0, h, 'q') == 'a', 1, 2) + ifelse(x > 9, NA, 0)",
+    "scale(x) + (z > median(z)) + as.integer(3 * z) + as.logical(k - 2) + (x %in% c(2, NA))",
+    "as.numeric(factor(h)) + as.numeric(factor(k, levels = c(4, 1:3, 9))) + cut(z, c(-Inf, 0, 1, Inf), labels = FALSE)",
+    "(factor(h, c('c', 'a', 'b')) > 'a') + (factor(k) == 2) + (cut(u, 0:2 / 2, c('s', 't')) %in% 's')",
+    "(pmax(day, '2024-01-01') - as.Date(day)) / 1e4 + month(start + 45) + (start %in% c('2024-01-01', '2024-03-01'))",
 ]
 
 
@@ -165,6 +172,17 @@ def test_links(agrees, link):
 def test_functions(agrees):
     basis = [{"type": "expression", "expression": text} for text in EXPRESSIONS]
     agrees(target="y", basis=basis, penalty={"type": "ridge", "strength": 0.01})
+
+
+def test_labels_that_are_computed(agrees):
+    agrees(formula="y ~ interaction(h, k / 2, flag) + random_effect(h:start) + cut(x, 3, labels = c('a', 'b', 'c'))")
+    agrees(formula="y ~ factor(k, 1:3, c('low', 'low', 'high')) + factor(ifelse(z > -1, h, NA))")
+
+
+def test_categories_and_marks_for_gaps(agrees):
+    training = TRAINING.assign(h=pd.Categorical(TRAINING.h, list("cab")))
+    means = agrees(training, formula="y ~ I(h > 'c') + as.numeric(h) + k + start", missing_values=[3, "2024-02-01"])
+    assert np.isnan(means[NEW.k == 3]).all()
 
 
 def test_gaps_that_an_expression_fills(agrees):

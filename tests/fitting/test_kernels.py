@@ -10,6 +10,7 @@ from glmserve.core.design.design import Design
 from glmserve.core.design.terms import learn_terms, plan_terms
 from glmserve.core.families.registry import make_family
 from glmserve.core.families.response import Response
+from glmserve.core.formulas.atoms import TrainingRows
 from glmserve.core.formulas.formula import read_formula
 from glmserve.core.frame import Frame
 from glmserve.core.limits import Limits
@@ -34,7 +35,9 @@ def learned(rng, right_side):
         columns[name] = Column("text", rng.integers(0, len(levels), N_ROWS, np.int32), list(levels))
     frame = Frame(columns, N_ROWS, Limits())
     formula = read_formula(f"y ~ {right_side}", list(columns), [], False, frame.limits)
-    return learn_terms(plan_terms(formula.basis(frame), frame.limits), frame, None, formula.intercept), frame
+    return learn_terms(
+        plan_terms(formula.basis(TrainingRows(frame, None)), frame.limits), frame, None, formula.intercept
+    ), frame
 
 
 @pytest.mark.parametrize("block_rows", [7, 300, N_ROWS])

@@ -11,7 +11,7 @@ def read(source, roles=(), binomial=False):
 
 
 def labels(formula):
-    return " ".join(":".join(atom.variable for atom in term) for term in formula.terms)
+    return " ".join(":".join(atom.variables[0] for atom in term) for term in formula.terms)
 
 
 @pytest.mark.parametrize(

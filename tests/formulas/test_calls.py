@@ -49,7 +49,9 @@ def test_transformed_target_is_keyed_and_predicted_as_written(api):
     assert_allclose(api.predict(model, {"unit price": [1.5]})["predictions"]["log(y)"]["mean"], [4])
 
 
-@pytest.mark.parametrize(("call", "same"), [("expression(x * z)", "I(x * z)"), ("interaction(x, z)", "x:z")])
+@pytest.mark.parametrize(
+    ("call", "same"), [("expression(x * z)", "I(x * z)"), ("interaction(x, ns(z, 2))", "x:ns(z, 2)")]
+)
 def test_composite_bases_are_called_by_their_type(api, rng, call, same):
     data = sample(rng)
     assert_allclose(numbers(api.fit(data, formula=f"y ~ {call}")), numbers(api.fit(data, formula=f"y ~ {same}")))

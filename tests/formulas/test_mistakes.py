@@ -35,7 +35,7 @@ def refusal(source):
         ("y ~ bs(age, df = 4, ▶df = 5)", "twice"),
         ("y ~ bs(age, df = ▶g)", "constant"),
         ("y ~ gaussian(age, ▶5)", "by name"),
-        ("y ~ ▶poly(age, 2, raw = FALSE)", "raw powers"),
+        ("y ~ ▶s(age, bs = 'gp')", "The nearest is"),
     ],
 )
 def test_position_and_advice(marked, advice):

@@ -17,6 +17,7 @@ OWN_OFFSETS = "own"
 class Convention:
     # Numbers. "unseen" says that the column showed no decimal mark, and None that nothing is known.
     decimal: Mark | Literal["unseen"] | None = None
+    had_semicolons: bool = False
     unit: str | None = None
     is_single: bool = False
 

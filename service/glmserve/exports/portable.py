@@ -49,6 +49,7 @@ def from_json(export: ExportedModel, limits: Limits) -> tuple[StoredModel, Model
         )
     given = export.reply
     try:
+        limits.check("max_terms", len(export.model["terms"]["bases"]) // MOST_PARTS, "The model has {} terms or more")
         reply = TypeAdapter(Model).validate_python(given, extra="forbid")
         model = StoredModel.model_validate(
             given := upgraded(export.model, export.version), context=_array, extra="forbid"
@@ -79,7 +80,7 @@ def _array(written: Any) -> Floats:
 
 
 def _check_terms(terms: Terms, limits: Limits) -> None:
-    limits.check("max_terms", max(len(terms.terms) - 1, len(terms.bases) // MOST_PARTS), "The model has {} terms")
+    limits.check("max_terms", len(terms.terms) - 1, "The model has {} terms")
     require(len({term.name for term in terms.terms}) == len(terms.terms) > 0, "terms need different names")
     require(all(term.components for term in terms.terms[1:]), "only the first term can be the intercept")
     for basis in terms.bases:

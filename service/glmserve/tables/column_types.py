@@ -203,9 +203,12 @@ def _from_values(cells: pa.ChunkedArray, rules: Rules) -> Column:
     if types.is_decimal(kind):
         column = from_cells(_cast(cells, pa.string()), Rules(rules.name, decimal=".", clues=_WRITTEN_OUT))
         return replace(column, convention=Convention())
-    raise RefusalError(
-        "invalid_data", f"{quote(rules.name)} has the type {quote(kind)}. Save it as numbers, dates or text."
-    )
+    raise _unreadable(cells, rules)
+
+
+def _unreadable(cells: pa.ChunkedArray, rules: Rules) -> RefusalError:
+    problem = f"{quote(rules.name)} has the type {quote(cells.type)}."
+    return RefusalError("invalid_data", f"{problem} Save it as numbers, dates or text.")
 
 
 def _from_categories(raw: Categories, rules: Rules) -> Column:
@@ -217,6 +220,8 @@ def _from_categories(raw: Categories, rules: Rules) -> Column:
         codes, labels = coded(cells)
         order = labels if has_order or (has_order is None and not _appear_in_order(codes, len(labels))) else None
         are_numbers = False
+    elif is_nested(cells):
+        raise _unreadable(cells, rules)
     else:
         values = _from_arrow(_cast(cells, kind), Rules(rules.name))
         if rules.wanted not in (None, "text") or values.type == "boolean":

@@ -173,7 +173,8 @@ def _is_contradicted(mark: Mark, valid: dict[Mark, Bools], texts: pa.Array, rule
         return True
     if (valid[mark] & ~valid[other]).any() or rules.clues.mark == mark:
         return False
-    return rules.clues.mark == other or (matches(texts, ",") & (mark == "." and rules.clues.semicolons))
+    has_new_semicolons = rules.clues.semicolons and not rules.known.had_semicolons
+    return rules.clues.mark == other or (matches(texts, ",") & (mark == "." and has_new_semicolons))
 
 
 def _without_unit(texts: pa.Array, given: Bools, rules: Rules) -> tuple[pa.Array, str | None]:

@@ -18,6 +18,7 @@ from glmserve.core.limits import Limits
 from glmserve.core.parallel import ordered_map
 from glmserve.schemas.data import Reading
 from glmserve.tables.column_types import Raw, typed
+from glmserve.tables.numbers import decimal_marks_in
 from glmserve.tables.rules import NO_CLUES, Clues, Rules
 from glmserve.tables.spelling import respelled
 from glmserve.tables.spooling import TooManyTextsError, kept_rows
@@ -51,9 +52,23 @@ class Table:
     subtotals: Subtotals | None = None
     remembered: Mapping[str, Convention] = field(default_factory=dict)
 
+    def to_remember(self, column: Column) -> Convention:
+        """How one of this table's columns was read. Numbers that came as such showed no decimal mark."""
+        if column.type != "number":
+            return column.convention
+        decimal = column.convention.decimal or "unseen"
+        return replace(column.convention, decimal=decimal, had_semicolons=self.clues.semicolons)
+
     def for_model(self, conventions: Mapping[str, Convention]) -> "Table":
+        """As new rows. Only a model's own numbers, not a label such as 3.1, can show that the decimal mark is new."""
+        clues = self.clues
+        if clues.mark and not self.is_typed and any(own.decimal in (".", ",") for own in conventions.values()):
+            numbers = {name.casefold() for name, own in conventions.items() if own.decimal}
+            columns = (getattr(raw, "cells", raw) for name, raw in self.raw.items() if name.casefold() in numbers)
+            first = [cell for cells in columns for cell in cells.slice(0, 100).drop_null().to_pylist()]  # type: ignore[union-attr]
+            clues = replace(clues, marks=decimal_marks_in(first))
         return Table(
-            self.raw, self.n_rows, self.clues, self.notices, self.is_typed, self.empty_rows, self.subtotals, conventions
+            self.raw, self.n_rows, clues, self.notices, self.is_typed, self.empty_rows, self.subtotals, conventions
         )
 
     def spelled_as(self, texts: Iterable[str | None], limits: Limits) -> "Table":
@@ -147,10 +162,11 @@ class Table:
             return
         rows, name, labels = self.subtotals
         if len(left := rows if frame.origin is None else np.intersect1d(rows, frame.origin)):
+            numbers = ", ".join(map(str, left[:20])) + (f" and {len(left) - 20:,} more" if len(left) > 20 else "")
             condition = f"!({as_name(name)} %in% c({', '.join(map(as_text, labels[:12]))}))"
             raise RefusalError(
                 "invalid_data",
-                f"Rows {listing(left.tolist())} are totals of other rows: {quote(name)} is {listing(labels, 3)}. "
+                f"Rows {numbers} are totals of other rows: {quote(name)} is {listing(labels, 3)}. "
                 f"Remove them, or leave them out with `where`: {condition[:600]}. If they are data, declare "
                 f"{quote(name)} as text in `types`.",
             )

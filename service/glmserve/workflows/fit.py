@@ -72,7 +72,7 @@ def _stored(training: Training, terms: Terms, estimates: dict[str, Estimate], da
         dataset_id=dataset_id,
         spec=spec.model_copy(update={"link": first.link, "positive": positive}),
         columns={name: column.type for name, column in training.frame.columns.items()},
-        conventions={name: column.convention for name, column in training.frame.columns.items()},
+        conventions={name: training.table.to_remember(column) for name, column in training.frame.columns.items()},
         definitions=dict(training.frame.definitions),
         ranges={name: training.frame[name].extent[:2] for name in numeric},
         terms=terms,

@@ -30,7 +30,8 @@ def learn(
     if is_smooth and (spec.penalty or spec.family == "multinomial" or spec.solver.type not in ("auto", "direct")):
         problem = "cannot go with a `penalty`, a matrix-free `solver` or the multinomial family"
         raise RefusalError(
-            "invalid_request", f"A `smooth` or `random_effect` {problem}. Use `natural_spline` or `categorical`."
+            "invalid_request",
+            f"A `smooth`, `radial` or `random_effect` {problem}. Use `natural_spline` or `categorical`.",
         )
     n_outputs = max(len(target.labels or ()) - 1 for target in targets) if spec.family == "multinomial" else 1
     folds = method.shrinkage.folds if method.shrinkage else None

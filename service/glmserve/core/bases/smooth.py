@@ -181,12 +181,19 @@ class Smooth(Basis):
 
 class _BySpec(CategoricalSpec):
     def count_functions(self, frame: Frame) -> int:
-        n_levels, name = super().count_functions(frame), self.inputs[0]
+        name = self.inputs[0]
+        n_levels = len(frame.groups(name)[1])
+        if frame[name].type in ("number", "datetime"):  # anywhere else it has become a product by now
+            raise RefusalError(
+                "invalid_request",
+                f"Inside an interaction `by` must be a factor, and {quote(name)} holds numbers. Write factor() round "
+                "it, or multiply by it.",
+            )
         if n_levels > max(frame.n_rows / 3, 2):
             raise RefusalError(
                 "invalid_request",
                 f"`by` gives each level a curve, and {quote(name)} has {n_levels:,} levels in {frame.n_rows:,} rows. "
-                "For a slope that varies smoothly, use an interaction, as in the formula `y ~ z + s(x):z`.",
+                "Merge some levels, or give them a `random_effect`.",
             )
         return n_levels
 
@@ -198,7 +205,7 @@ class PenalisedSpec(Part):
     type: Literal["smooth", "radial"]
     inputs: list[Variable]
     by: Variable | None = None
-    """A factor: each level gets a curve of its own. Give the factor its own term too."""
+    """A number multiplies the curve. A factor gives each level a curve of its own, and needs its own term too."""
     shrink: bool = False
     """Penalises the straight line a little too, so that the whole term can shrink to nothing."""
 

@@ -3,7 +3,7 @@
 import { call, send } from "./api.js";
 import { attempt, byId, element, latestOnly, prose } from "./dom.js";
 
-const READING_FIELD = /`(encoding|decimal|date_order|letter_case)`/;
+const READING_FIELD = /`(encoding|decimal|date_order|date_format|letter_case|missing_values|skip_rows|sheet)`/;
 const nextSignal = latestOnly();
 const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 

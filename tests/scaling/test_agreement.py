@@ -130,6 +130,19 @@ def test_predictions_agree_in_every_format_and_keep_their_ids(places, spilling, 
     assert "different texts" in spilling.refusal("/fit", dataset_id=dataset_id, formula="y ~ factor(id)")["detail"]
 
 
+def test_varied_amounts_and_dates_are_read_when_rows_spill(places):
+    rng, n_rows = np.random.default_rng(1), 150_000
+    frame = pd.DataFrame({"cost": rng.uniform(0, 9000, n_rows).round(2), "minutes": np.arange(n_rows) * 7})
+    times = pd.Timestamp("2024-01-01") + pd.to_timedelta(frame.minutes, "min")
+    texts = pd.DataFrame({"cost": frame.cost.map("${:,.2f}".format), "time": times.dt.strftime("%d/%m/%Y %H:%M")})
+    file = texts.assign(y=2 * frame.cost + frame.minutes / 1440).to_csv(index=False).encode()
+    api = places[1][0]
+    for fields in ({"data": file, "types": {"cost": "number"}}, {"dataset_id": api.upload(file)["dataset_id"]}):
+        rows = api.fit(formula="y ~ cost + time", **fields)["fits"]["y"]["coefficients"]
+        assert [row["estimate"] for row in rows[1:]] == pytest.approx([2, 1])
+    assert "'oops', which is not a number" in api.refusal("/fit", file + b"oops,,1\n", formula="y ~ cost")["detail"]
+
+
 def test_small_fits_stay_local_and_large_ones_use_every_worker(places, dask):
     api, dataset_id = places[2]
     before = dask.tasks_done()

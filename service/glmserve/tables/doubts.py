@@ -35,6 +35,8 @@ _LIKE_A_DATE = (
 _LONGEST_DATE = 40
 # A line through two values is the same fit as a factor of them, so fewer than this leave nothing to decide.
 _FEWEST_VALUES = 3
+# As in 0, 1, 2, 3+. Among more numbers than this, 90+ is a number that was capped.
+_MOST_COUNTED = 6
 
 
 class Cells(NamedTuple):
@@ -95,10 +97,9 @@ def about_strays(cells: Cells, kind: ColumnType, stray: Bools, rules: Rules) -> 
         and cells.are_mostly(dates | (read & (kind == "datetime")))
         and not (read.any() and kind == "datetime")
     ):
-        reason = "looks like a date. Declare the column as datetime in `types`, or give its `date_format`."
+        reason = "looks like a date or a time. Declare the column as datetime in `types`, or give its `date_format`."
         return Doubt(cells.first(dates), f"{reason} {_AS_FACTOR}")
-    ranges = matches(others, _RANGE)
-    if ranges.any() and 2 * (ranges | matches(others, _OPEN_BAND)).sum() >= read.sum() and kind == "number":
+    if kind == "number" and _are_bands(others, int(read.sum())):
         return None
     amounts = stray & _amounts(cells.texts)
     if amounts.any() and cells.are_mostly(amounts | read):
@@ -107,6 +108,14 @@ def about_strays(cells: Cells, kind: ColumnType, stray: Bools, rules: Rules) -> 
     # Placeholders, and numbers or dates in a second style, are never levels, however many there are.
     never_levels = f"{_PLACEHOLDER}|{_OTHER_NUMBER}|{_OTHER_DATE}" if read.any() else _OTHER_NUMBER
     return _stray(cells, kind, stray, rules) if cells.are_mostly(read) or matches(others, never_levels).all() else None
+
+
+def _are_bands(others: pa.Array, n_numbers: int) -> bool:
+    """Whether a few numbers are themselves bands, beside such as 2-5 and 6+."""
+    ranges = matches(others, _RANGE)
+    if ranges.any():
+        return bool(2 * (ranges | matches(others, _OPEN_BAND)).sum() >= n_numbers)
+    return n_numbers <= _MOST_COUNTED and bool(matches(others, r"^[0-9]+ ?(?:\+|or more)$").all())
 
 
 def _like_dates(texts: pa.Array, rules: Rules) -> Bools:
@@ -119,7 +128,7 @@ def _like_dates(texts: pa.Array, rules: Rules) -> Bools:
 
 def _amounts(texts: pa.Array) -> Bools:
     """Numbers with a currency, or with a unit that several of them share."""
-    found = matches(texts, WITH_UNIT)
+    found = matches(texts, WITH_UNIT) & matches(texts, r"[\pL°\p{Sc}]")
     fields = pc.extract_regex(texts.filter(found), WITH_UNIT)
     units = pc.binary_join_element_wise(fields.field("before"), fields.field("after"), "").to_pylist()
     counts = Counter(units)

@@ -1,4 +1,4 @@
-"""Who may call: the holder of the API key or, with no key, programs on this machine but not web pages."""
+"""Who may call: keys within their scopes or, with no key, programs on this machine but not web pages."""
 
 import os
 import secrets
@@ -12,14 +12,21 @@ from urllib.parse import urlsplit
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from glmserve.api.prefix import bare_path
 from glmserve.api.problems import problem, response_of
+from glmserve.api.service import Service
+from glmserve.api.usage import usage_of
 from glmserve.core.errors import RefusalError
+from glmserve.schemas.keys import KeyInfo
 from glmserve.settings import Settings
+from glmserve.store.keys import KEY_PREFIX, digest
 
 KEY_FILE = "api-key"
 # These hold nothing of any user's.
-OPEN_PATHS = frozenset({"/", "/health", "/openapi.json", "/docs"})
+OPEN_PATHS = frozenset({"/", "/health", "/ready", "/openapi.json", "/docs"})
 ASSETS = "/assets/"
+_SCOPES = ("predict", "write", "admin")
+_WRONG_KEY = "The API key is missing, wrong or revoked. Send it as `Authorization: Bearer KEY`."
 
 
 def is_loopback(host: str) -> bool:
@@ -53,35 +60,51 @@ def _kept_key(path: Path) -> str:
 
 
 class Access:
-    def __init__(self, app: ASGIApp, key: str | None) -> None:
-        self._app, self._key = app, key
+    def __init__(self, app: ASGIApp, key: str | None, origins: list[str]) -> None:
+        self._app, self._key, self._origins = app, key and key.encode(), frozenset(origins)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        objection = self._objection(scope) if scope["type"] == "http" else None
-        if objection is None:
-            await self._app(scope, receive, send)
-        else:
-            refusal = response_of(problem(401, "unauthorized", objection), {"WWW-Authenticate": "Bearer"})
-            await refusal(scope, receive, send)
+        objection = await self._objection(scope) if scope["type"] == "http" else None
+        await (self._app if objection is None else response_of(problem(401, "unauthorized", objection)))(
+            scope, receive, send
+        )
 
-    def _objection(self, scope: Scope) -> str | None:
-        headers = Headers(scope=scope)
-        if self._key is None:
-            remedy = "To allow others, start the service with an API key."
-            is_local = _is_local(headers.get("host", "localhost"), headers.get("origin"))
-            return None if is_local else f"The request's `Host` or `Origin` is not this server's. {remedy}"
-        scheme, _, offered = headers.get("authorization", "").partition(" ")
-        is_right = secrets.compare_digest(offered.strip().encode("latin-1"), self._key.encode())
-        if (is_right and scheme.lower() == "bearer") or scope["path"] in OPEN_PATHS or scope["path"].startswith(ASSETS):
+    async def _objection(self, scope: Scope) -> str | None:
+        headers, path = Headers(scope=scope), bare_path(scope)
+        if not self._key and not _is_local(headers.get("host", "localhost"), headers.get("origin"), self._origins):
+            remedy = "To allow others, start the service with an API key, or list a page's origin in `allowed_origins`."
+            return f"The request's `Host` or `Origin` is not this server's. {remedy}"
+        if path in OPEN_PATHS or path.startswith(ASSETS):
             return None
-        return "The API key is missing or wrong. Send it as `Authorization: Bearer KEY`."
+        scheme, _, text = headers.get("authorization", "").partition(" ")
+        offered = text.strip().encode("latin-1") if scheme.lower() == "bearer" else b""
+        if self._key and secrets.compare_digest(offered, self._key):
+            return None
+        if not offered.startswith(KEY_PREFIX.encode()):
+            return _WRONG_KEY if self._key else None
+        service: Service = scope["state"]["service"]
+        if (key := (await service.keys.get("")).get(digest(offered))) is None:
+            return _WRONG_KEY
+        usage_of(scope).key = key
+        _refuse_beyond_scope(key, scope["method"], path)
+        return None
+
+
+def _refuse_beyond_scope(key: KeyInfo, method: str, path: str) -> None:
+    """The routes of one job check for themselves that it is the key's own."""
+    scores = (method, path) == ("POST", "/predict") or path.startswith("/jobs/")
+    needed = "predict" if scores else "admin" if f"{path}/".startswith("/keys/") else "write"
+    if _SCOPES.index(key["scope"]) < _SCOPES.index(needed):
+        raise RefusalError(
+            "forbidden", f"This call needs a key of the scope `{needed}`, and this one has `{key['scope']}`."
+        )
 
 
 @lru_cache(64)
-def _is_local(host: str, origin: str | None) -> bool:
+def _is_local(host: str, origin: str | None, allowed: frozenset[str]) -> bool:
     """A page on another site shows in `Origin`. One whose name was pointed at this machine shows in `Host`."""
     try:
         name = urlsplit(f"//{host}").hostname or ""
     except ValueError:
         return False
-    return is_loopback(name) and origin in (None, f"http://{host}")
+    return is_loopback(name) and origin in (None, f"http://{host}", f"https://{host}", *allowed)

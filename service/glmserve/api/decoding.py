@@ -1,6 +1,7 @@
 """The three ways in (JSON, multipart, a raw file) as one request and, if data came with it, a table."""
 
-from typing import Any, TypeVar
+import mmap
+from typing import Any, TypeVar, cast
 
 import orjson
 from pydantic import ValidationError
@@ -24,19 +25,29 @@ Fields = TypeVar("Fields", bound=Options)
 spent: list[object] = []
 
 
+def body_of(payload: Payload, limits: Limits) -> bytes | mmap.mmap:
+    """With its `Content-Encoding` undone."""
+    if not payload.is_gzipped:
+        return payload.content()
+    packed = memoryview(payload.content())
+    if (unpacked := unzipped(packed, limits)) is packed:
+        raise RefusalError("invalid_request", "The `Content-Encoding` is gzip, but the body is not.")
+    return cast(bytes | mmap.mmap, unpacked.obj)
+
+
 def decode(payload: Payload, kind: type[Request], limits: Limits) -> tuple[Request, Table | None]:
     media, options = parse_options_header(payload.content_type)
     texts, given, file = list(payload.query), {}, None
     content_type, data = payload.content_type, None
     if media == b"multipart/form-data":
-        for part in split_parts(payload.content(), options.get(b"boundary", b"")):
+        for part in split_parts(body_of(payload, limits), options.get(b"boundary", b"")):
             if part.name != "data":
                 texts.append((part.name, _text_of(part.name, part.content)))
             elif file is not None:
                 raise RefusalError("invalid_request", "The form has two `data` parts. Send one file.")
             else:
                 file, content_type = part.content, part.content_type
-    elif body := unzipped(memoryview(payload.content()), limits):
+    elif body := unzipped(memoryview(body_of(payload, limits)), limits):
         if looks_like_json(body) or (media == b"application/json" and not texts):
             encoding = dict(texts).get("encoding") or _charset(content_type)
             data = parse_json(as_utf8(body, encoding), limits)
@@ -57,7 +68,7 @@ def decode(payload: Payload, kind: type[Request], limits: Limits) -> tuple[Reque
 
 def decode_json(payload: Payload, kind: type[Fields], limits: Limits) -> Fields:
     """For a request that carries no table."""
-    fields = parse_json(memoryview(payload.content()), limits)
+    fields = parse_json(memoryview(body_of(payload, limits)), limits)
     if not isinstance(fields, dict):
         raise RefusalError("invalid_request", "The body must be a JSON object.")
     return _validated(kind, fields, limits)

@@ -1,13 +1,15 @@
 """A result as the bytes that the caller accepts. One too large for memory goes to a file."""
 
+import re
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial, reduce
 from pathlib import Path
 
+import numpy as np
 import orjson
 import pyarrow as pa
 
-from glmserve.api.payload import JSON, Reply
+from glmserve.api.payload import JSON, HttpRefusalError, Reply
 from glmserve.core import spill
 from glmserve.schemas.predict import Predictions
 from glmserve.tables.writing import FileFormat, json_pieces, to_json, write_columns
@@ -21,12 +23,24 @@ FILE_TYPES: dict[str, FileFormat] = {
     "application/vnd.apache.parquet": "parquet",
 }
 WARNINGS_HEADER = "Glmserve-Warnings"
+# Under the least weight that HTTP can state, so JSON answers a caller who names no format that there is.
+_UNASKED_JSON = 0.0001
 
 
 def as_accepted(predictions: Predictions, accept: str, context: Context) -> Reply:
     media_type = _preferred(accept)
-    if media_type == JSON:
-        return as_json(predictions, context)
+    reply = as_json(predictions, context) if media_type == JSON else _as_file(predictions, media_type, context)
+    return Reply(*reply[:4], *_counted(predictions))
+
+
+def _counted(predictions: Predictions) -> tuple[int, int]:
+    """The rows, and those that got no answer for some target."""
+    results = predictions["predictions"].values()
+    means = [own["mean"] if "mean" in own else next(iter(own["probabilities"].values())) for own in results]
+    return len(means[0]), int(np.count_nonzero(reduce(np.logical_or, map(np.isnan, means))))
+
+
+def _as_file(predictions: Predictions, media_type: str, context: Context) -> Reply:
     warnings, columns = predictions["warnings"], predict.as_columns(predictions)
     about = {"model_id": predictions["model_id"], "targets": [*predictions["predictions"]], "warnings": warnings}
     metadata = {key: orjson.dumps(value) for key, value in about.items()}
@@ -55,14 +69,22 @@ def _written(write: Callable[[pa.NativeFile], None], context: Context) -> bytes 
     return path
 
 
+@lru_cache(256)
 def _preferred(accept: str) -> str:
-    best, best_quality = JSON, 0.0
-    for offer in (
-        accept.lower().replace(" ", "").replace("application/x-parquet", "application/vnd.apache.parquet").split(",")
+    """Each format has the weight of the most exact range that covers it. Of equals the first named wins, else JSON."""
+    ranges: dict[str, tuple[float, int]] = {}
+    for place, offer in enumerate(
+        accept.lower().replace(" ", "").replace("x-parquet", "vnd.apache.parquet").split(",")
     ):
-        media_type, _, weight = offer.partition(";")
-        weight = weight.partition("q=")[2][:5]
-        quality = float(weight) if weight.isascii() and weight.replace(".", "", 1).isdigit() else 1.0
-        if quality > best_quality and (media_type == JSON or media_type in FILE_TYPES):
-            best, best_quality = media_type, quality
+        weight = re.search(r";q=([01]?\.[0-9]+|[01])", offer)
+        ranges.setdefault(offer.partition(";")[0], (float(weight[1]) if weight else 1.0, -place))
+
+    def rank(media_type: str) -> tuple[float, int, int]:
+        for exactness, pattern in ((2, media_type), (1, f"{media_type.partition('/')[0]}/*"), (0, "*/*")):
+            if pattern in ranges:
+                return ranges[pattern][0], exactness, ranges[pattern][1]
+        return _UNASKED_JSON if media_type == JSON else 0, 0, 0
+
+    if rank(best := max([JSON, *FILE_TYPES], key=rank))[0] == 0:
+        raise HttpRefusalError("invalid_request", f"`Accept` rules out {JSON}, and {', '.join(FILE_TYPES)}.", 406)
     return best

@@ -41,5 +41,6 @@ def configure(log_requests: bool) -> logging.Logger:
     logging.logProcesses = logging.logThreads = logging.logMultiprocessing = False
     logging.getLogger("uvicorn.error").setLevel(logging.INFO)
     logging.getLogger("glmserve").setLevel(logging.INFO)
-    logging.getLogger("glmserve.requests").setLevel(logging.INFO if log_requests else logging.WARNING)
+    for name in ("glmserve.requests", "glmserve.jobs"):
+        logging.getLogger(name).setLevel(logging.INFO if log_requests else logging.WARNING)
     return logging.getLogger("glmserve")

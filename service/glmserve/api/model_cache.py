@@ -1,45 +1,62 @@
-"""Recently used models, ready for small predictions on the event loop."""
+"""Recently scored models. A model never changes, so only what a name stands for has to be asked again."""
 
 import asyncio
+from concurrent.futures import Executor
+from dataclasses import dataclass
 
-from cachetools import LRUCache, TTLCache
+from cachetools import LRUCache
 
+from glmserve.api.recent import Recent
 from glmserve.schemas.stored import StoredModel
 from glmserve.store.database import Database
+from glmserve.workflows.effort import is_quick, is_slow
 
-# How long a delete or an alias switch on another server may go unseen.
-TRUSTED_SECONDS = 1.0
-# A wider model could hold up the event loop, so its predictions go to a worker.
-_LARGEST_MODEL = 2**21
-_MOST_BYTES, _MOST_NAMES = 2**27, 10_000
+# Unpacking a wider model would hold up the event loop, so only workers do that.
+_LARGEST_UNPACKED = 2**21
+_MOST_BYTES = 2**27
+
+
+@dataclass
+class Cached:
+    """`model` is there only if scoring a few rows with it is quick. `size` is roughly what both take."""
+
+    model_id: str
+    stored: bytes
+    model: StoredModel | None
+    size: int
+    is_slow: bool = False
 
 
 class ModelCache:
-    """A model never changes, so only what a name stands for has to be asked again."""
+    def __init__(self, store: Database, threads: Executor, outage_seconds: float) -> None:
+        self._store, self._threads = store, threads
+        self._ids = Recent(store.model_id, threads, outage_seconds)
+        self._models: LRUCache[str, Cached] = LRUCache(_MOST_BYTES, lambda entry: entry.size)
+        self._loading: dict[str, asyncio.Future[Cached]] = {}
 
-    def __init__(self, store: Database) -> None:
-        self._store, self._changes = store, 0
-        self._ids: TTLCache[str, str] = TTLCache(_MOST_NAMES, TRUSTED_SECONDS)
-        self._models: LRUCache[str, tuple[StoredModel | None, int]] = LRUCache(_MOST_BYTES, lambda entry: entry[1])
-
-    async def small_model(self, name: str) -> StoredModel | None:
-        if (entry := self._models.get(self._ids.get(name, ""))) is None:
-            changes, model_id = self._changes, await asyncio.to_thread(self._store.model_id, name)
-            entry = self._models.get(model_id) or await asyncio.to_thread(self._load, model_id)
-            if changes == self._changes:  # or else it may have been deleted, or its alias switched, meanwhile
-                self._ids[name], self._models[model_id] = model_id, entry
-        return entry[0]
+    async def get(self, name: str) -> Cached:
+        model_id = await self._ids.get(name)
+        if (entry := self._models.get(model_id)) is not None:
+            return entry
+        if model_id not in self._loading:
+            self._loading[model_id] = asyncio.wrap_future(self._threads.submit(self._load, model_id))
+            self._loading[model_id].add_done_callback(lambda loaded: self._keep(model_id, loaded))
+        return await asyncio.shield(self._loading[model_id])
 
     def forget(self, name: str) -> None:
-        self._changes += 1
-        self._ids.pop(name, None)
+        self._ids.forget(name)
         self._models.pop(name, None)
 
-    def _load(self, model_id: str) -> tuple[StoredModel | None, int]:
-        """With a rough size: as Python objects a model takes several times its stored bytes."""
+    def _keep(self, model_id: str, loaded: asyncio.Future[Cached]) -> None:
+        del self._loading[model_id]
+        if loaded.exception() is None and loaded.result().size <= _MOST_BYTES // 4:
+            self._models[model_id] = loaded.result()
+
+    def _load(self, model_id: str) -> Cached:
         stored = self._store.model(model_id)
-        if len(stored) > _LARGEST_MODEL:
-            return None, 2**10
-        model = StoredModel.from_bytes(stored, model_id)
-        size = 2**16 + 8 * len(stored) + sum(fit.root.nbytes for fit in model.fits.values())
-        return (model, size) if size <= 10 * _LARGEST_MODEL else (None, 2**10)
+        model = StoredModel.from_bytes(stored, model_id) if len(stored) <= _LARGEST_UNPACKED else None
+        if model is None or not is_quick(model):
+            return Cached(model_id, stored, None, len(stored), model is not None and is_slow(model))
+        # As Python objects a model takes several times its stored bytes.
+        size = 2**16 + 9 * len(stored) + sum(fit.root.nbytes for fit in model.fits.values())
+        return Cached(model_id, stored, model, size)

@@ -1,13 +1,11 @@
-"""An ID, a log line and metrics for each request. Only the route's pattern is recorded, never a path, query or body."""
+"""An ID, a log line and metrics for each request. Only the route's pattern is recorded, never a query or a body."""
 
 import asyncio
 import logging
 import re
 import secrets
 import time
-from functools import cache
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect
 from starlette.responses import Response
@@ -15,37 +13,33 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from glmserve.api.logs import origin
 from glmserve.api.problems import INTERRUPTED, problem_of, response_of
+from glmserve.api.usage import Metrics, Usage
+from glmserve.store.interface import is_model_id
 
-_ID_HEADER = "x-request-id"
+ID_HEADER = "x-request-id"
 _PLAIN_ID = re.compile(r"[\w.-]{1,64}", re.ASCII)
-_BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10, 60, 300)
 _log = logging.getLogger("glmserve.requests")
 
 
 class Observing:
     """It also answers for every exception, so that no traceback is logged with its text."""
 
-    def __init__(self, app: ASGIApp, registry: CollectorRegistry) -> None:
-        self._app, self._n_open = app, 0
-        answered = Counter("glmserve_requests", "Requests answered.", ["route", "status"], registry=registry)
-        seconds = Histogram(
-            "glmserve_request_seconds", "Time to answer.", ["route"], registry=registry, buckets=_BUCKETS
-        )
-        self._answered, self._seconds = cache(answered.labels), cache(seconds.labels)
-        in_progress = Gauge("glmserve_requests_in_progress", "Requests not yet answered.", registry=registry)
-        in_progress.set_function(lambda: self._n_open)
+    def __init__(self, app: ASGIApp, metrics: Metrics) -> None:
+        self._app, self._metrics, self._n_open = app, metrics, 0
+        metrics.in_progress.set_function(lambda: self._n_open)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        given, started, status = Headers(scope=scope).get(_ID_HEADER, ""), time.perf_counter(), 0
+        given, started, status = Headers(scope=scope).get(ID_HEADER, ""), time.perf_counter(), 0
         request_id, fault = given if _PLAIN_ID.fullmatch(given) else secrets.token_hex(8), {}
+        usage = scope["usage"] = Usage()
 
         async def send_with_id(message: Message) -> None:
             nonlocal status
             if message["type"] == "http.response.start":
                 status = message["status"]
-                message["headers"] = [*message.get("headers", ()), (_ID_HEADER.encode(), request_id.encode())]
+                message["headers"] = [*message.get("headers", ()), (ID_HEADER.encode(), request_id.encode())]
             await send(message)
 
         self._n_open += 1
@@ -63,9 +57,13 @@ class Observing:
                 await response_of(problem)(scope, receive, send_with_id)
         finally:
             self._n_open -= 1
-            seconds = time.perf_counter() - started
+            seconds, metrics = time.perf_counter() - started, self._metrics
             route = f"{scope['method']} {scope['route'].path}" if "route" in scope and status != 405 else "other"
-            self._answered(route, status or 499).inc()
-            self._seconds(route).observe(seconds)
+            metrics.answered(route, status or 499).inc()
+            metrics.seconds(route).observe(seconds)
+            if route == "POST /predict" and status != 202:  # a job is counted when it ends
+                metrics.count_scoring(usage)
+            elif usage.model_id is None and 0 < status < 300 and (name := scope.get("path_params", {}).get("model_id")):
+                usage.model_id, usage.alias = (name, None) if is_model_id(name) else (None, name)
             line = {"request_id": request_id, "route": route, "status": status or 499, "seconds": round(seconds, 4)}
-            _log.log(logging.ERROR if fault else logging.INFO, line | fault)
+            _log.log(logging.ERROR if fault else logging.INFO, line | usage.logged | fault)

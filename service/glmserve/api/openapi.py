@@ -61,6 +61,7 @@ def documented(
     query: type[BaseModel] | None = None,
     files: Iterable[str] = (),
     is_job: bool = False,
+    is_idempotent: bool = True,
 ) -> dict[str, Any]:
     """The keyword arguments that describe one route."""
     refusal = {"description": "The request was refused. `code` says why.", "content": {MEDIA_TYPE: _reference(Problem)}}
@@ -71,7 +72,7 @@ def documented(
         }
     if is_job:
         responses[202] = {"description": "The job was begun.", "content": {"application/json": _reference(Job)}}
-    extra: dict[str, Any] = {"parameters": [_PREFER] * is_job + [_KEY] * (status == 201)}
+    extra: dict[str, Any] = {"parameters": [_PREFER] * is_job + [_KEY] * (status == 201 and is_idempotent)}
     if query is not None:
         extra["parameters"] += _parameters(query)
     if body is not None and "data" not in body.model_fields:

@@ -5,13 +5,17 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from glmserve.core.errors import RefusalError
+from glmserve.core.errors import ErrorCode, RefusalError
 
 JSON = "application/json"
 
 
-class BodyTooLargeError(RefusalError):
-    """The one `too_large` that has the status 413."""
+class HttpRefusalError(RefusalError):
+    """A refusal for which HTTP has a status of its own."""
+
+    def __init__(self, code: ErrorCode, detail: str, status: int) -> None:
+        super().__init__(code, detail)
+        self.status, self.args = status, (code, detail, status)
 
 
 class Payload(NamedTuple):
@@ -24,6 +28,7 @@ class Payload(NamedTuple):
     subject: str = ""
     key: str | None = None
     job_id: str | None = None
+    is_gzipped: bool = False  # by its `Content-Encoding`
 
     def content(self) -> bytes | mmap.mmap:
         if isinstance(self.body, bytes):
@@ -33,12 +38,14 @@ class Payload(NamedTuple):
 
 
 class Reply(NamedTuple):
-    """A `content` that is a path is a scratch file, which its receiver removes."""
+    """A `content` that is a path is a scratch file, which its receiver removes. Predictions count their rows."""
 
     content: bytes | Path
     status_code: int = 200
     headers: Mapping[str, str] | None = None
     media_type: str = JSON
+    n_rows: int = 0
+    n_unanswered: int = 0
 
 
 def discard(content: bytes | Path) -> None:

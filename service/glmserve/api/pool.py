@@ -1,181 +1,185 @@
-"""A bounded pool of warm worker processes, admitted against one memory budget. A worker that dies fails one request."""
+"""Warm worker processes, and whose turn it is. One of them only scores, so scoring never waits behind a fit."""
 
 import asyncio
-import multiprocessing
 import os
 import threading
+import time
+from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import get_args
 
+from glmserve.api.attending import Attendant, Budget, Kind, Watch
 from glmserve.api.idempotency import Task
-from glmserve.api.logs import TaskError, origin
+from glmserve.api.model_cache import ModelCache
 from glmserve.api.payload import Payload, Reply, discard
-from glmserve.api.worker import work
-from glmserve.core.errors import CancelledError, RefusalError, as_refusal
+from glmserve.api.usage import Metrics
+from glmserve.api.worker_process import WorkerProcess
+from glmserve.core.errors import RefusalError
 from glmserve.environment import WORKER_ENVIRONMENT
 from glmserve.settings import Settings
 from glmserve.store.database import Database
-from glmserve.store.interface import RepeatedKeyError
 
 # Cancelled work stops at its next report of progress. If none comes in this time, its process is killed.
 _GRACE_SECONDS = 1.0
-
-
-@dataclass
-class Watch:
-    """What the event loop and the thread that attends a worker know of one task."""
-
-    cancelled: threading.Event = field(default_factory=threading.Event)
-    has_begun: bool = False
-    progress: float = 0.0
-
-
-class _Budget:
-    def __init__(self, size: int) -> None:
-        self._free, self._changed = size, threading.Condition()
-
-    def exchange(self, held: int, wanted: int, cancelled: threading.Event) -> int:
-        """Give back what is held before waiting, so that two requests never wait for each other."""
-        with self._changed:
-            self._free += held
-            self._changed.notify_all()
-            while not self._changed.wait_for(lambda: self._free >= wanted, _GRACE_SECONDS):
-                if cancelled.is_set():
-                    return 0
-            self._free -= wanted
-        return wanted
-
-
-class _Worker:
-    def __init__(self, settings: Settings, scratch: Path) -> None:
-        spawn, self._scratch = multiprocessing.get_context("spawn"), scratch / f"worker-{os.urandom(4).hex()}"
-        self.connection, theirs = spawn.Pipe()
-        arguments = theirs, settings, self._scratch
-        self.process = spawn.Process(target=work, args=arguments, name="glmserve-worker", daemon=True)
-        self.process.start()
-        theirs.close()
-        self.is_warm = False
-
-    def wait_until_warm(self) -> None:
-        if not self.is_warm:
-            self.connection.recv()
-            self.is_warm = True
-
-    def begin(self, task: Task, payload: Payload) -> None:
-        self.wait_until_warm()
-        self.connection.send((task, payload))
-        self.connection.recv()
-
-    def next_message(self, cancelled: threading.Event) -> Any:
-        while not self.connection.poll(_GRACE_SECONDS):
-            if cancelled.is_set():
-                raise CancelledError
-        return self.connection.recv()
-
-    def stop(self) -> None:
-        self.connection.close()
-        self.process.kill()
-        self.process.join()
-        for draft in self._scratch.parent.glob(f"{self._scratch.name}*.draft"):
-            draft.unlink()
+_RESTART_SECONDS = 1.0
+_LARGEST_FOR_SCORING = 2**25
 
 
 class Pool:
-    def __init__(self, settings: Settings, store: Database) -> None:
+    def __init__(self, settings: Settings, store: Database, models: ModelCache, metrics: Metrics) -> None:
         os.environ.update(WORKER_ENVIRONMENT)
-        self._settings, self._store, self._budget = settings, store, _Budget(settings.memory_limit)
-        self._threads = ThreadPoolExecutor(settings.n_workers, "glmserve-pool")
-        self.n_admitted = 0
-        self._idle = [_Worker(settings, store.folder.scratch) for _ in range(settings.n_workers)]
-        for worker in self._idle:
+        self._settings, self._metrics, self._loop = settings, metrics, asyncio.get_running_loop()
+        self._attendant = Attendant(store, models, Budget(settings.memory_limit), self._loop)
+        self._workers = [
+            WorkerProcess(settings, store.folder.scratch, only_scores=index == settings.n_workers)
+            for index in range(settings.n_workers + 1)
+        ]
+        self._threads, self._is_closing = ThreadPoolExecutor(len(self._workers), "glmserve-pool"), threading.Event()
+        self._idle = self._workers.copy()
+        self._waiting: dict[Kind, deque[asyncio.Future[WorkerProcess]]] = {kind: deque() for kind in get_args(Kind)}
+        self._n_admitted = {True: 0, False: 0}  # by whether they score
+        metrics.tasks.set_function(lambda: sum(self._n_admitted.values()))
+        for worker in self._workers:
             worker.wait_until_warm()
 
     @contextmanager
-    def place(self) -> Iterator[None]:
-        if self.n_admitted >= self._settings.n_workers + self._settings.max_queue:
+    def place(self, kind: Kind) -> Iterator[None]:
+        """Scoring has a queue of its own, which other work cannot fill."""
+        if self._is_full(scores := kind == "scoring"):
             raise RefusalError("busy", "Too many requests are waiting. Try again shortly.")
-        self.n_admitted += 1
+        self._n_admitted[scores] += 1
         try:
             yield
         finally:
-            self.n_admitted -= 1
+            self._n_admitted[scores] -= 1
+
+    def _is_full(self, scores: bool) -> bool:
+        return self._n_admitted[scores] >= self._settings.n_workers + scores + self._settings.max_queue
+
+    def check_readiness(self) -> None:
+        self.revive()
+        if not any(worker.can_serve for worker in self._workers if not worker.only_scores):
+            raise RefusalError("worker_failed", "No worker can fit a model until one has been started again.")
+        if self._is_full(True):
+            raise RefusalError("busy", "Too many predictions are waiting.")
+
+    def revive(self) -> None:
+        """Replace the workers that died while idle."""
+        for worker in [worker for worker in self._idle if not worker.can_serve]:
+            self._idle.remove(worker)
+            self._threads.submit(self._release_when_warm, worker)
 
     async def run(self, task: Task, payload: Payload, watch: Watch) -> Reply:
-        """The caller holds a `place`. Cancelling this call stops the work."""
-        running = self._threads.submit(self._run, task, payload, watch)
+        """The caller holds a `place`. Cancelling this call stops the work. A job's time runs once it has a worker."""
+        setting = "max_job_seconds" if watch.kind == "job" else "max_request_seconds"
+        seconds, reply = getattr(self._settings, setting), None
+        if watch.kind == "scoring" and isinstance(payload.body, Path):
+            watch.is_heavy = payload.body.stat().st_size > _LARGEST_FOR_SCORING
         try:
-            return await asyncio.wrap_future(running)
-        except asyncio.CancelledError:
-            watch.cancelled.set()
-            running.add_done_callback(_discard_reply)
-            raise
+            async with asyncio.timeout(None if watch.kind == "job" else seconds) as deadline:
+                while reply is None:
+                    kind = "request" if watch.is_heavy else watch.kind
+                    worker = await self._claim(kind, is_small=isinstance(payload.body, bytes))
+                    deadline.reschedule(deadline.when() or self._loop.time() + seconds)
+                    reply = await self._run_in(worker, task, payload, watch)
+        except TimeoutError:
+            what = "The work was stopped" if watch.has_begun else "No worker was free"
+            remedy = "Ask for less" if watch.kind == "job" else "Send it as a job, with `Prefer: respond-async`"
+            raise RefusalError(
+                "timed_out", f"{what} after {seconds:g} s. {remedy}, or raise the server's `{setting}`."
+            ) from None
+        watch.usage.count(reply)
+        return reply
 
     def close(self) -> None:
+        self._is_closing.set()
+        for worker in self._workers:
+            worker.kill()
         self._threads.shutdown()
-        for worker in self._idle:
+        for worker in self._workers:
             worker.stop()
 
-    def _run(self, task: Task, payload: Payload, watch: Watch) -> Reply:
-        worker = self._idle.pop()  # the one used last, whose memory is warm
-        with ExitStack() as afterwards:
+    async def _claim(self, kind: Kind, *, is_small: bool) -> WorkerProcess:
+        """Of the idle workers the one used last, whose memory is warm. Large predictions spare the one that scores."""
+        asked_at = time.monotonic()
+        if free := [worker for worker in reversed(self._idle) if kind == "scoring" or not worker.only_scores]:
+            self._idle.remove(worker := max(free, key=lambda worker: worker.only_scores == is_small))
+        else:
+            self._waiting[kind].append(turn := self._loop.create_future())
             try:
-                try:
-                    worker.begin(task, payload)
-                except (EOFError, OSError):  # it died while idle, which need cost no request
-                    worker = self._replaced(worker)
-                    worker.begin(task, payload)
-                watch.has_begun = True
-                outcome = self._converse(worker, watch, afterwards)
-            except (EOFError, OSError, CancelledError):
-                worker = self._replaced(worker)
-                detail = "The worker process died, perhaps for lack of memory. Try again, or with fewer rows or terms."
-                raise RefusalError("worker_failed", detail) from None
-            finally:
-                self._idle.insert(len(self._idle) if worker.is_warm else 0, worker)
-        if isinstance(outcome, Exception):
-            raise outcome
-        return outcome
+                worker = await turn
+            except asyncio.CancelledError:
+                if not turn.cancelled():  # its turn had just come
+                    self._release(turn.result())
+                with suppress(ValueError):
+                    self._waiting[kind].remove(turn)
+                raise
+        self._metrics.waited(kind).observe(time.monotonic() - asked_at)
+        return worker
 
-    def _replaced(self, worker: _Worker) -> _Worker:
-        worker.stop()
-        return _Worker(self._settings, self._store.folder.scratch)
+    def _release(self, worker: WorkerProcess) -> None:
+        # Scoring has its own worker, so it takes one of the others only if nothing else wants that.
+        kinds: tuple[Kind, ...] = ("scoring",) if worker.only_scores else ("request", "job", "scoring")
+        for kind in kinds:
+            while self._waiting[kind]:
+                if not (turn := self._waiting[kind].popleft()).cancelled():
+                    turn.set_result(worker)
+                    return
+        self._idle.append(worker)
 
-    def _converse(self, worker: _Worker, watch: Watch, afterwards: ExitStack) -> Reply | Exception:
-        """Answers the worker's calls until it is done."""
-        held = 0
+    async def _run_in(self, worker: WorkerProcess, task: Task, payload: Payload, watch: Watch) -> Reply | None:
+        """None if another worker must be tried: this one had died while idle, or only scores and the task is heavy."""
+        outcome: Future[Reply | Exception | None] = Future()
+        outcome.set_running_or_notify_cancel()
+        self._threads.submit(self._attend, worker, task, payload, watch, outcome)
         try:
-            while not isinstance(message := worker.next_message(watch.cancelled), Reply | Exception):
-                (method, arguments), result = message, None
-                if method == "wait_for_memory":
-                    held = self._budget.exchange(held, arguments[0], watch.cancelled)
-                elif method == "report":
-                    watch.progress = max(watch.progress, min(arguments[0], 0.99))
-                elif not watch.cancelled.is_set():
-                    result = self._ask_store(method, arguments)
-                if method == "dataset_path":
-                    afterwards.callback(self._settle, *arguments)
-                worker.connection.send(CancelledError() if watch.cancelled.is_set() else result)
-        finally:
-            self._budget.exchange(held, 0, watch.cancelled)
-        return message
+            result = await asyncio.wrap_future(outcome)
+        except asyncio.CancelledError:
+            watch.cancelled.set()
+            outcome.add_done_callback(_discard_reply)
+            self._loop.call_later(_GRACE_SECONDS, lambda: None if outcome.done() else worker.kill())
+            raise
+        if watch.is_heavy and worker.only_scores:
+            return None
+        if isinstance(result, Exception):
+            raise result
+        return result
 
-    def _settle(self, dataset_id: str) -> None:
-        with suppress(RefusalError):  # the file stays marked, and is settled once this server has gone
-            self._store.settle(dataset_id)
-
-    def _ask_store(self, method: str, arguments: tuple[Any, ...]) -> Any:
+    def _attend(
+        self,
+        worker: WorkerProcess,
+        task: Task,
+        payload: Payload,
+        watch: Watch,
+        outcome: Future[Reply | Exception | None],
+    ) -> None:
+        result: Reply | Exception | None
         try:
-            return getattr(self._store, method)(*arguments)
-        except (RepeatedKeyError, CancelledError) as error:
-            return error
+            result = self._attendant.run(worker, task, payload, watch)
         except Exception as error:
-            return as_refusal(error) or TaskError(origin(error))
+            worker.stop()
+            detail = "The worker process died, perhaps for lack of memory. Try again, or with fewer rows or terms."
+            died = RefusalError("worker_failed", detail) if watch.has_begun else None
+            result = died if isinstance(error, EOFError | OSError) else error
+        outcome.set_result(result)
+        self._release_when_warm(worker)
+
+    def _release_when_warm(self, worker: WorkerProcess) -> None:
+        while not (worker.can_serve or self._is_closing.is_set()):
+            self._metrics.worker_restarts.inc()
+            try:
+                worker.stop()
+                worker.start()
+                worker.wait_until_warm()
+            except (EOFError, OSError):
+                self._is_closing.wait(_RESTART_SECONDS)
+        if not self._is_closing.is_set():
+            self._loop.call_soon_threadsafe(self._release, worker)
 
 
-def _discard_reply(running: Future[Reply]) -> None:
-    if not running.cancelled() and running.exception() is None:
-        discard(running.result().content)
+def _discard_reply(outcome: Future[Reply | Exception | None]) -> None:
+    if isinstance(reply := outcome.result(), Reply):
+        discard(reply.content)

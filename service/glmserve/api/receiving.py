@@ -9,8 +9,9 @@ from pathlib import Path
 
 from starlette.requests import Request
 
-from glmserve.api.payload import JSON, BodyTooLargeError, Payload
-from glmserve.core.errors import RefusalError
+from glmserve.api.payload import JSON, HttpRefusalError, Payload
+from glmserve.api.usage import usage_of
+from glmserve.core.errors import RefusalError, quote
 from glmserve.core.limits import Limits
 from glmserve.tables.files import looks_like_json
 
@@ -27,7 +28,7 @@ def _admit(size: int, start: bytes, limits: Limits) -> None:
         if start or size > limits.max_body_size:
             limits.check(setting, size, "The request's body is {} or more")
     except RefusalError as error:
-        raise BodyTooLargeError(error.code, error.detail) from None
+        raise HttpRefusalError(error.code, error.detail, 413) from None
 
 
 async def receive(request: Request, scratch: Path, limits: Limits) -> Payload:
@@ -37,13 +38,17 @@ async def receive(request: Request, scratch: Path, limits: Limits) -> Payload:
     _admit(stated, b"{}" if headers.get("content-type") == JSON else b"", limits)
     if not 0 < len(headers.get("idempotency-key", "-")) <= _LONGEST_KEY:
         raise RefusalError("invalid_request", f"An `Idempotency-Key` has from 1 to {_LONGEST_KEY} characters.")
+    if (coding := headers.get("content-encoding", "").strip().lower()) not in ("", "identity", "gzip", "x-gzip"):
+        raise HttpRefusalError("invalid_request", f"The `Content-Encoding` may be gzip, not {quote(coding)}.", 415)
+    key, caller = headers.get("idempotency-key"), usage_of(request.scope).key
     payload = Payload(
         headers.get("content-type", ""),
         headers.get("accept", ""),
         request.query_params.multi_items() if request.scope["query_string"] else [],
         body,
         next(iter(request.path_params.values()), ""),
-        headers.get("idempotency-key"),
+        f"{caller['name']}\n{key}" if key and caller else key,  # two callers may well choose the same one
+        is_gzipped="gzip" in coding,
     )
     async for chunk in chunks:
         body += chunk

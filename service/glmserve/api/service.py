@@ -3,58 +3,93 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, asynccontextmanager, closing
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
 
-from prometheus_client import CollectorRegistry, Gauge
 from starlette.background import BackgroundTask
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import FileResponse, Response
 
+from glmserve.api.attending import Kind, Watch
+from glmserve.api.decoding import Fields, decode_json
 from glmserve.api.idempotency import Task
 from glmserve.api.jobs import Jobs
 from glmserve.api.model_cache import ModelCache
 from glmserve.api.payload import JSON, Payload, Reply, discard
-from glmserve.api.pool import Pool, Watch
+from glmserve.api.pool import Pool
 from glmserve.api.receiving import receive
+from glmserve.api.recent import Recent
+from glmserve.api.usage import Metrics, usage_of
+from glmserve.core.errors import RefusalError
+from glmserve.schemas.keys import KeyInfo
 from glmserve.settings import Settings
 from glmserve.store.database import Database
+from glmserve.store.keys import Keys
 from glmserve.workflows.context import Context
 
-_TIDY_SECONDS = 60
+_TIDY_SECONDS, _REVIVE_SECONDS = 60, 1
+_LOOKUP_THREADS = 4
+_LONGEST_FIELDS = 2**14
 
 
 @dataclass(frozen=True)
 class Service:
+    """`keys` holds all the named keys by their digests, `pulse` that the store answers, and `size` its size.
+
+    Each of the three is one answer, under the empty name.
+    """
+
     store: Database
     pool: Pool
     jobs: Jobs
     models: ModelCache
+    keys: Recent[dict[str, KeyInfo]]
+    pulse: Recent[bool]
+    size: Recent[int]
     context: Context
-    metrics: CollectorRegistry
+    metrics: Metrics
 
     async def payload(self, request: Request) -> Payload:
         return await receive(request, self.store.folder.scratch, self.context.limits)
 
+    async def fields(self, request: Request, kind: type[Fields]) -> Fields:
+        """A body of a few fields, which is parsed on the event loop."""
+        payload = await self.payload(request)
+        if not isinstance(payload.body, bytes) or len(payload.body) > _LONGEST_FIELDS or payload.is_gzipped:
+            discard(payload.body)
+            raise RefusalError(
+                "invalid_request", f"The body holds only {' and '.join(kind.model_fields)}, as plain JSON."
+            )
+        return decode_json(payload, kind, self.context.limits)
+
     async def answer(
-        self, request: Request, task: Task, payload: Payload | None = None, *, may_defer: bool = False
+        self,
+        request: Request,
+        task: Task,
+        payload: Payload | None = None,
+        *,
+        may_defer: bool = False,
+        kind: Kind = "request",
     ) -> Response:
         """Run a task in a worker: now, or as a job if it `may_defer` and the caller prefers that."""
+        kind, usage = "job" if may_defer and wants_a_job(request) else kind, usage_of(request.scope)
         with ExitStack() as held:
             payload = payload or await self.payload(request)
             held.callback(discard, payload.body)
-            held.enter_context(self.pool.place())
-            if may_defer and wants_a_job(request):
-                record = await self.jobs.start(task, payload, held)
+            held.enter_context(self.pool.place(kind))
+            if kind == "job":
+                route = f"{request.method} {request.scope['route'].path}"
+                record = await self.jobs.start(task, payload, route, usage, held)
                 headers = {"Location": f"/jobs/{record.id}", "Preference-Applied": "respond-async"}
                 return Response(b"".join(self.jobs.body(record)), 202, headers, JSON)
-            return as_response(await self._while_connected(request, task, payload))
+            return as_response(await self._while_connected(request, task, payload, Watch(kind, usage)))
 
-    async def _while_connected(self, request: Request, task: Task, payload: Payload) -> Reply:
+    async def _while_connected(self, request: Request, task: Task, payload: Payload, watch: Watch) -> Reply:
         """Once the body has been read, the only message left to receive is that the client has gone."""
-        work = asyncio.create_task(self.pool.run(task, payload, Watch()))
+        work = asyncio.create_task(self.pool.run(task, payload, watch))
         gone = asyncio.ensure_future(request.receive())
         gone.add_done_callback(lambda _: work.cancel())
         try:
@@ -78,24 +113,44 @@ def wants_a_job(request: Request) -> bool:
 
 def as_response(reply: Reply, *, keep: bool = False) -> Response:
     if not isinstance(reply.content, Path):
-        return Response(*reply)
+        return Response(*reply[:4])
     response = FileResponse(
-        reply.content, *reply[1:], background=None if keep else BackgroundTask(discard, reply.content)
+        reply.content, *reply[1:4], background=None if keep else BackgroundTask(discard, reply.content)
     )
     response.chunk_size = 2**20
     return response
 
 
 @asynccontextmanager
-async def running(settings: Settings, store: Database, metrics: CollectorRegistry) -> AsyncIterator[Service]:
-    with closing(store), closing(Pool(settings, store)) as pool:
-        jobs = Jobs(store, pool)
-        admitted = Gauge("glmserve_tasks", "Requests and jobs that have a worker or wait for one.", registry=metrics)
-        admitted.set_function(lambda: pool.n_admitted)
-        tidying = asyncio.create_task(_keep_tidy(store, jobs, timedelta(hours=settings.keep_jobs_hours)))
-        yield Service(store, pool, jobs, ModelCache(store), Context(store, settings, store.folder.scratch), metrics)
-        tidying.cancel()
-        await jobs.drain(settings.drain_seconds)
+async def running(settings: Settings, store: Database, metrics: Metrics) -> AsyncIterator[Service]:
+    # Scoring looks things up on threads of its own, which calls that wait for the store cannot use up.
+    with closing(store), ThreadPoolExecutor(_LOOKUP_THREADS, "glmserve-lookup") as lookups:
+        models, outage = ModelCache(store, lookups, settings.outage_seconds), settings.outage_seconds
+        with closing(Pool(settings, store, models, metrics)) as pool:
+            jobs, age = Jobs(store, pool, metrics, settings.root_path), timedelta(hours=settings.keep_jobs_hours)
+            chores = [
+                *map(asyncio.create_task, (_keep_tidy(store, jobs, age), _keep_alive(pool), jobs.keep_in_touch()))
+            ]
+            yield Service(
+                store,
+                pool,
+                jobs,
+                models,
+                keys=Recent(lambda _: Keys(store.connections).by_digest(), lookups, outage),
+                pulse=Recent(store.has, lookups, 0),
+                size=Recent(lambda _: store.size(), lookups, float("inf")),
+                context=Context(store, settings, store.folder.scratch),
+                metrics=metrics,
+            )
+            await jobs.drain(settings.drain_seconds)
+            for chore in chores:
+                chore.cancel()
+
+
+async def _keep_alive(pool: Pool) -> None:
+    while True:
+        await asyncio.sleep(_REVIVE_SECONDS)
+        pool.revive()
 
 
 async def _keep_tidy(store: Database, jobs: Jobs, age: timedelta) -> None:

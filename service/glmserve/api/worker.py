@@ -30,6 +30,7 @@ from glmserve.store.interface import Store
 from glmserve.workflows.context import Context
 
 _IDLE_SECONDS, _REPORT_SECONDS = 20, 0.05
+_NICENESS = 5
 
 
 class _Server:
@@ -49,7 +50,7 @@ class _Server:
         return result
 
 
-def work(connection: Connection, settings: Settings, drafts: Path) -> None:
+def work(connection: Connection, settings: Settings, drafts: Path, only_scores: bool) -> None:
     for stop in (signal.SIGINT, signal.SIGTERM):  # they may reach the whole group, but the server decides when to stop
         signal.signal(stop, signal.SIG_IGN)
     threading.Thread(target=_end_with_the_server, daemon=True).start()
@@ -59,6 +60,8 @@ def work(connection: Connection, settings: Settings, drafts: Path) -> None:
     warm_up()
     if settings.dask is not None:
         import_module("distributed")
+    if not only_scores and hasattr(os, "nice"):  # when the cores are all busy, scoring and the server come first
+        os.nice(_NICENESS)
     # Parsing a large JSON body makes millions of objects, and the collector would walk them again and again.
     gc.freeze()
     gc.set_threshold(200_000, 50, 100)

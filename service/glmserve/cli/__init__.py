@@ -2,7 +2,7 @@
 
 import typer
 
-from glmserve.cli import analysis, operation
+from glmserve.cli import analysis, keys, operation
 
 app = typer.Typer(
     help="Linear basis-function models and generalised linear models, here or over HTTP.",
@@ -15,3 +15,4 @@ for command in (operation.serve, analysis.fit, analysis.predict, analysis.diagno
     app.command()(command)
 for upkeep in (operation.backup, operation.openapi):
     app.command()(upkeep)
+app.add_typer(keys.app, name="keys")

@@ -54,6 +54,10 @@ def serve(
     allowed_sources: Annotated[
         str | None, option("Where datasets may be read from, separated by commas.", "nowhere")
     ] = None,
+    root_path: Annotated[str | None, option("A proxy's path prefix.")] = None,
+    allowed_origins: Annotated[str | None, option("Web pages that may call, separated by commas.", "none")] = None,
+    tls_certificate: Annotated[Path | None, option("A PEM file, for HTTPS.")] = None,
+    tls_key: Annotated[Path | None, option("Its private key.")] = None,
 ) -> None:
     """Start the service. Each option is also a variable, such as GLMSERVE_DATA_DIR."""
     settings = settings_from(**locals())

@@ -35,7 +35,7 @@ class Convention:
 
     missing_values: tuple[str, ...] | None = None
     # Models of format 1 were fitted to times in UTC, to float32 digits as they are, and with a bare NA as a level.
-    is_literal: bool = False
+    is_from_format_1: bool = False
 
     @property
     def has_local_times(self) -> bool:

@@ -1,6 +1,6 @@
 """How a request gives its data, and says how to read it."""
 
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, NotRequired, TypeVar
 
 from pydantic import BeforeValidator, Field, SkipValidation, StringConstraints
 from typing_extensions import TypeAliasType, TypedDict
@@ -22,6 +22,9 @@ def one_or_many(item: Any) -> BeforeValidator:
 
 
 GapMark = Annotated[str, StringConstraints(strip_whitespace=True, max_length=200), Field(coerce_numbers_to_str=True)]
+
+
+Tags = Annotated[list[Annotated[str, Field(min_length=1, max_length=200)]], Field(max_length=100), one_or_many(str)]
 
 
 class Reading(Options):
@@ -62,6 +65,8 @@ class DatasetRequest(Upload):
 
     source: str | None = Field(None, min_length=1, max_length=4096)
     """In place of `data`: a Parquet file, or a folder or prefix of them, under the server's `allowed_sources`."""
+    tags: Tags = Field(default=[])
+    """For finding or pruning the dataset later."""
 
 
 class ColumnInfo(TypedDict):
@@ -74,6 +79,7 @@ class Dataset(TypedDict):
     created_at: str
     n_rows: int
     columns: list[ColumnInfo]
+    tags: NotRequired[list[str]]
     warnings: list[Notice]
 
 

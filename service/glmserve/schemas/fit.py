@@ -15,10 +15,9 @@ from glmserve.core.inference.estimation import TargetFit
 from glmserve.core.inference.method import AUTO_SOLVER, Method, PenaltySpec, SolverSpec
 from glmserve.core.levels import Level
 from glmserve.core.options import Positive, Variable
-from glmserve.schemas.data import Reading, WithData, one_or_many
+from glmserve.schemas.data import Reading, Tags, WithData, one_or_many
 
 ConfidenceLevel = Annotated[FiniteFloat, Field(gt=0, lt=1)]
-Tag = Annotated[str, Field(min_length=1, max_length=200)]
 
 
 class FitSpec(Reading):
@@ -62,7 +61,7 @@ class FitSpec(Reading):
     solver: SolverSpec = AUTO_SOLVER
     level: ConfidenceLevel = 0.95
     """Of the coefficients' intervals."""
-    tags: Annotated[list[Tag], Field(max_length=100), one_or_many(str)] = Field(default=[])
+    tags: Tags = Field(default=[])
     """For finding the model later, with `GET /models?tag=`."""
 
     @model_validator(mode="after")

@@ -25,6 +25,22 @@ class ResultFile(TypedDict):
 JobResult = TypeAliasType("JobResult", Model | Predictions | Diagnostics | Dataset | ResultFile)
 
 
+class JobSummary(TypedDict):
+    job_id: str
+    status: JobStatus
+    progress: float
+    route: Annotated[str | None, Field(description="The call that began it, such as `POST /fit`.")]
+    key: Annotated[
+        str | None, Field(description="The name of the key that began it, unless that was the server's own.")
+    ]
+    created_at: str
+
+
+class JobPage(TypedDict):
+    items: list[JobSummary]
+    next_cursor: str | None
+
+
 class Job(TypedDict):
     job_id: str
     status: JobStatus

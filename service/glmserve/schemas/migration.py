@@ -24,7 +24,7 @@ from glmserve.core.limits import Limits
 
 # The server that fitted the model may have allowed more than this one does.
 _LIMITS = Limits(max_expression_length=10**6, max_nesting=100)
-_AS_FORMAT_1_READ = {"is_literal": True, "labels_are_numbers": True}
+_AS_FORMAT_1_READ = {"is_from_format_1": True, "labels_are_numbers": True}
 
 
 def from_format_1(model: dict[str, Any]) -> dict[str, Any]:

@@ -22,3 +22,8 @@ class Problem(TypedDict):
 class Health(TypedDict):
     status: str
     version: str
+
+
+class Pruned(TypedDict):
+    deleted: list[str]
+    spared: Annotated[list[str], Field(description="Models that have an alias, or datasets that have models.")]

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import datetime, timedelta
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import orjson
 import sqlalchemy as sql
@@ -20,12 +20,27 @@ from glmserve.store.connections import SQLITE_FILE, Connections
 from glmserve.store.folder import Folder
 from glmserve.store.interface import NewDataset, NewModel, Receipt, RepeatedKeyError, is_model_id, unpacked
 from glmserve.store.jobs import update_open
-from glmserve.store.schema import aliases, datasets, idempotency_keys, jobs, models, tags
+from glmserve.store.schema import aliases, dataset_tags, datasets, idempotency_keys, jobs, models, tags
 
 Page = tuple[list[Any], str | None]
 
 _ADD_DATASET, _ADD_MODEL = datasets.insert(), models.insert()
 _log = logging.getLogger("glmserve.store")
+
+
+class Selection(NamedTuple):
+    """The models or datasets that have all of some tags, and were made before some time."""
+
+    tags: Sequence[str] = ()
+    before: datetime | None = None
+
+    def of(self, table: sql.Table) -> sql.ColumnElement[bool]:
+        tag, owner = (tags if table is models else dataset_tags).c
+        chosen = sql.and_(sql.true(), *(table.c.id.in_(sql.select(owner).where(tag == own)) for own in self.tags))
+        if self.before is None:
+            return chosen
+        before = self.before.replace(year=min(max(self.before.year, 4), 9996))  # so that no zone takes it out of range
+        return chosen & (table.c.created_at < before.replace(tzinfo=None) - (before.utcoffset() or timedelta()))
 
 
 class Database:
@@ -57,9 +72,22 @@ class Database:
 
     def admit(self, size: int) -> None:
         """Refuse further bytes that would take the memory store past its bound."""
-        if self._most_bytes and size + self.connections.sqlite_size() + self.folder.size() > self._most_bytes:
+        if self._most_bytes and size + self.size() > self._most_bytes:
             bound = f"`max_memory_store_size`, {self._most_bytes.human_readable()}"
             raise RefusalError("store_full", f"The store would exceed its {bound}. Delete models, datasets or jobs.")
+
+    def size(self) -> int:
+        """In bytes: the database, and the files of datasets and results."""
+        if self.connections.is_sqlite:
+            return self.connections.sqlite_size() + self.folder.size()
+        with self.connections.reading() as connection:
+            return int(connection.scalar(sql.text("SELECT pg_database_size(current_database())"))) + self.folder.size()
+
+    def has(self, identifier: str) -> bool:
+        """Whether a model or a dataset of this ID is stored."""
+        table = models if is_model_id(identifier) else datasets
+        with self.connections.reading() as connection:
+            return bool(connection.scalar(sql.select(sql.exists().where(table.c.id == identifier))))
 
     def dataset_path(self, dataset_id: str) -> Path:
         return self.folder.mark(dataset_id)
@@ -76,7 +104,9 @@ class Database:
             if dataset is not None:
                 made = {"dataset_id": dataset.about["dataset_id"]}
                 record = {"id": made["dataset_id"], "listed": dataset.listed, "about": dataset.about, "rows": rows}
-                connection.execute(_ADD_DATASET, record)
+                connection.execute(_ADD_DATASET, record | {"created_at": _in_utc(dataset.about["created_at"])})
+                for tag in set(dataset.about.get("tags", ())):
+                    connection.execute(dataset_tags.insert(), {"tag": tag, **made})
             if model is not None:
                 made = {"model_id": model.about["model_id"]}
                 _add_model(connection, model)
@@ -129,17 +159,11 @@ class Database:
         except (OSError, ValueError, TypeError, OverflowError, MemoryError):
             raise damaged("model", model_id) from None
 
-    def list_datasets(self, limit: int, cursor: int | None) -> Page:
-        return self._page(datasets, datasets.c.listed, limit, cursor)
+    def list_datasets(self, limit: int, cursor: int | None, selection: Selection) -> Page:
+        return self._page(datasets, datasets.c.listed & selection.of(datasets), limit, cursor)
 
-    def list_models(self, limit: int, cursor: int | None, tagged: Sequence[str], before: datetime | None) -> Page:
-        shown: sql.ColumnElement[bool] = sql.true()
-        for tag in tagged:
-            shown &= models.c.id.in_(sql.select(tags.c.model_id).where(tags.c.tag == tag))
-        if before is not None:
-            before = before.replace(year=min(max(before.year, 4), 9996))  # so that no zone takes it out of range
-            shown &= models.c.created_at < before.replace(tzinfo=None) - (before.utcoffset() or timedelta())
-        return self._page(models, shown, limit, cursor)
+    def list_models(self, limit: int, cursor: int | None, selection: Selection) -> Page:
+        return self._page(models, selection.of(models), limit, cursor)
 
     def list_aliases(self, limit: int, after: str | None) -> Page:
         query = aliases.select().where(aliases.c.id > (after or "")).order_by(aliases.c.id).limit(limit + 1)
@@ -178,21 +202,15 @@ class Database:
             doom(dataset_id)
 
     def delete_model(self, model_id: str) -> None:
-        """Data that was sent inline goes with its last model."""
         with self.deleting() as (connection, doom):
             if names := connection.scalars(
                 sql.select(aliases.c.id).join(models).where(_is_named(models, model_id))
             ).all():
                 raise RefusalError("in_use", f"The model has aliases. Switch or delete them first: {listing(names)}.")
-            row = connection.execute(
-                models.delete().where(models.c.id == model_id).returning(models.c.dataset_id)
-            ).first()
-            if row is None:
+            if connection.scalar(sql.select(models.c.id).where(models.c.id == model_id)) is None:
                 raise _not_found(models, model_id)
-            in_use = sql.exists().where(models.c.dataset_id == row.dataset_id)
-            orphan = datasets.delete().where(datasets.c.id == row.dataset_id, ~datasets.c.listed, ~in_use)
-            if connection.execute(orphan).rowcount:
-                doom(row.dataset_id)
+            for dataset_id in delete_models(connection, [model_id]):
+                doom(dataset_id)
 
     @contextmanager
     def deleting(self) -> Iterator[tuple[sql.Connection, Callable[[str], None]]]:
@@ -239,7 +257,7 @@ def _add_model(connection: sql.Connection, model: NewModel) -> None:
     record = {
         "id": about["model_id"],
         "dataset_id": about["dataset_id"],
-        "created_at": datetime.fromisoformat(about["created_at"]).replace(tzinfo=None),
+        "created_at": _in_utc(about["created_at"]),
         "checksum": zlib.crc32(model.model),
     }
     try:
@@ -248,6 +266,21 @@ def _add_model(connection: sql.Connection, model: NewModel) -> None:
         raise RefusalError("not_found", "The dataset was deleted while the model was being fitted.") from None
     for tag in set(about["tags"]):
         connection.execute(tags.insert(), {"tag": tag, "model_id": about["model_id"]})
+
+
+def _in_utc(moment: str) -> datetime:
+    return datetime.fromisoformat(moment).replace(tzinfo=None)
+
+
+def delete_models(connection: sql.Connection, model_ids: Sequence[str]) -> Sequence[str]:
+    """Data that was sent inline goes with its last model. Returns the IDs of such datasets."""
+    their_data = connection.scalars(sql.select(models.c.dataset_id).where(models.c.id.in_(model_ids))).all()
+    connection.execute(models.delete().where(models.c.id.in_(model_ids)))
+    in_use = sql.exists().where(models.c.dataset_id == datasets.c.id)
+    is_orphan = datasets.c.id.in_(their_data) & ~datasets.c.listed & ~in_use
+    orphans = connection.scalars(sql.select(datasets.c.id).where(is_orphan)).all()
+    connection.execute(datasets.delete().where(datasets.c.id.in_(orphans)))
+    return orphans
 
 
 def _about(table: sql.Table) -> sql.ColumnElement[Any]:

@@ -66,7 +66,7 @@ def unpacked(stored: bytes) -> bytes:
     return bytes(pa.decompress(stored[8:], int.from_bytes(stored[:8], "little"), "lz4", asbytes=True))
 
 
-def new_id(kind: Literal["model", "data", "job"]) -> str:
+def new_id(kind: Literal["model", "data", "job", "key"]) -> str:
     return f"{kind}_{secrets.token_hex(12)}"
 
 

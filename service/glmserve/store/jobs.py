@@ -1,5 +1,6 @@
 """The records of jobs. Only the server that owns a job runs it, but any server can read or cancel it."""
 
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -9,11 +10,13 @@ import sqlalchemy as sql
 from glmserve.core.errors import RefusalError, quote
 from glmserve.schemas.jobs import OPEN, JobStatus
 from glmserve.store.folder import make_durable
-from glmserve.store.interface import new_id
 from glmserve.store.schema import jobs
 
 if TYPE_CHECKING:
     from glmserve.store.database import Database
+
+
+_EPOCH = datetime(1970, 1, 1)
 
 
 class JobRecord(NamedTuple):
@@ -23,6 +26,9 @@ class JobRecord(NamedTuple):
     progress: float
     model_id: str | None
     outcome: Any
+    created_at: datetime
+    route: str | None
+    key_name: str | None
 
 
 def _utc_now() -> datetime:
@@ -39,11 +45,11 @@ class JobRecords:
     def __init__(self, store: "Database") -> None:
         self._store, self._connections, self._folder = store, store.connections, store.folder
 
-    def create(self) -> JobRecord:
-        record = JobRecord(new_id("job"), self._folder.owner, "queued", 0.0, None, None)
+    def create(self, job_id: str, route: str, key_name: str | None) -> JobRecord:
+        record = JobRecord(job_id, self._folder.owner, "queued", 0.0, None, None, _utc_now(), route, key_name)
         self._store.admit(0)
         with self._connections.writing() as connection:
-            connection.execute(jobs.insert(), {**record._asdict(), "changed_at": _utc_now()})
+            connection.execute(jobs.insert(), {**record._asdict(), "changed_at": record.created_at})
         return record
 
     def read(self, job_id: str) -> JobRecord:
@@ -53,30 +59,60 @@ class JobRecords:
             raise RefusalError("not_found", f"There is no job {quote(job_id)}. It may have expired, or been deleted.")
         return JobRecord(*row)
 
-    def advance(self, job_id: str, progress: float) -> None:
-        with self._connections.writing() as connection:
-            update_open(connection, job_id, status="running", progress=progress)
+    def page(self, statuses: Sequence[JobStatus], limit: int, cursor: str | None) -> tuple[list[JobRecord], str | None]:
+        """Newest first. A cursor is the last job's time and ID."""
+        query = sql.select(*jobs.c[JobRecord._fields]).where(jobs.c.status.in_(statuses) if statuses else sql.true())
+        if cursor is not None:
+            microseconds, _, job_id = cursor.partition("-")
+            moment = _EPOCH + timedelta(microseconds=int(microseconds))
+            query = query.where((jobs.c.created_at < moment) | ((jobs.c.created_at == moment) & (jobs.c.id < job_id)))
+        with self._connections.reading() as connection:
+            rows = connection.execute(query.order_by(jobs.c.created_at.desc(), jobs.c.id.desc()).limit(limit + 1))
+            records = [JobRecord(*row) for row in rows]
+        if len(records) <= limit:
+            return records, None
+        last = records[limit - 1]
+        return records[:limit], f"{(last.created_at - _EPOCH) // timedelta(microseconds=1)}-{last.id}"
+
+    def advance(self, shares: Mapping[str, float | None]) -> set[str]:
+        """Records the progress of the jobs that have begun. Returns those that nobody wants any longer."""
+        with self._connections.reading() as connection:
+            query = sql.select(jobs.c.id, jobs.c.status, jobs.c.progress).where(jobs.c.id.in_(shares))
+            wanted = [row for row in connection.execute(query) if row.status != "cancelled"]
+        moved = [
+            row.id
+            for row in wanted
+            if row.status in OPEN and shares[row.id] is not None and row[1:] != ("running", shares[row.id])
+        ]
+        if moved:
+            with self._connections.writing() as connection:
+                for job_id in moved:
+                    update_open(connection, job_id, status="running", progress=shares[job_id])
+        return {*shares} - {row.id for row in wanted}
+
+    def end_orphans(self, outcome: Any) -> None:
+        """The open jobs of servers that have gone."""
+        with self._connections.reading() as connection:
+            rows = connection.execute(sql.select(jobs.c.id, jobs.c.owner).where(jobs.c.status.in_(OPEN))).all()
+        gone = {owner for owner in {row.owner for row in rows} if not self._folder.is_alive(owner)}
+        for row in rows:
+            if row.owner in gone:
+                self.end(row.id, "failed", outcome)
 
     def end(self, job_id: str, status: JobStatus, outcome: Any = None) -> bool:
         done = {"progress": 1.0} if status == "succeeded" else {}
         with self._folder.using_reserve(), self._connections.writing() as connection:
             return update_open(connection, job_id, status=status, outcome=outcome, **done)
 
-    def succeed(self, job_id: str, content: bytes | Path, outcome: dict[str, Any]) -> None:
-        """A fit has already ended its job, in the transaction that stored its model."""
-        if self.read(job_id).status not in OPEN:
-            return
-        path, kept = self._folder.mark(job_id), False
-        try:
-            if isinstance(content, Path):
-                content.replace(path)
-            else:
-                path.write_bytes(content)
-            make_durable(path)
-            self._store.admit(0)
-            kept = self.end(job_id, "succeeded", outcome)
-        finally:
-            self._folder.settle(job_id, keep=kept)
+    def put_result(self, job_id: str, content: bytes | Path) -> None:
+        """The file stays marked until the store settles it."""
+        path = self._folder.mark(job_id)
+        if isinstance(content, Path):
+            content.replace(path)
+        else:
+            path.write_bytes(content)
+        make_durable(path)
+        self._store.admit(0)
 
     def delete(self, job_id: str) -> None:
         with self._store.deleting() as (connection, doom):

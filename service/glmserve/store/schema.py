@@ -3,7 +3,7 @@
 import sqlalchemy as sql
 from sqlalchemy import JSON, BigInteger, Boolean, Column, DateTime, Float, ForeignKey, Integer, LargeBinary, Table
 
-FORMAT = 3
+FORMAT = 4
 
 
 class Name(sql.TypeDecorator[str]):
@@ -27,6 +27,14 @@ datasets = Table(
     Column("listed", Boolean, nullable=False),
     Column("about", JSON, nullable=False),
     Column("rows", LargeBinary),  # null when the rows are in a file of their own
+    Column("created_at", DateTime),  # in UTC
+)
+
+dataset_tags = Table(
+    "dataset_tags",
+    metadata,
+    Column("tag", Name, primary_key=True),
+    Column("dataset_id", ForeignKey("datasets.id", ondelete="CASCADE"), primary_key=True, index=True),
 )
 
 models = Table(
@@ -66,6 +74,17 @@ jobs = Table(
     Column("changed_at", DateTime, nullable=False, index=True),
     Column("model_id", ForeignKey("models.id", ondelete="CASCADE"), index=True),  # a fit's result is its model
     Column("outcome", JSON),  # the error, or the media type and headers of a result that is in a file
+    Column("created_at", DateTime),
+    Column("route", Name),
+    Column("key_name", Name),
+)
+
+api_keys = Table(
+    "api_keys",
+    metadata,
+    Column("id", Name, primary_key=True),
+    Column("digest", Name, nullable=False),
+    Column("about", JSON, nullable=False),
 )
 
 idempotency_keys = Table(

@@ -56,7 +56,7 @@ def as_labels(
 
 
 def _bare_na_is_a_gap(texts: list[str], rules: Rules) -> bool:
-    if rules.known.is_literal:
+    if rules.known.is_from_format_1:
         return False
     if rules.clues.quotes_text:
         return True

@@ -30,6 +30,6 @@ def as_remembered(column: Column, remembered: Convention) -> Column:
     if column.type == "text":
         are_numbers = remembered.labels_are_numbers or column.convention.labels_are_numbers
         return replace(column, convention=replace(remembered, labels_are_numbers=are_numbers))
-    if remembered.is_literal and column.convention.is_single:
+    if remembered.is_from_format_1 and column.convention.is_single:
         return Column(column.type, column.values.astype(np.float32).astype(np.float64))
     return column

@@ -39,7 +39,7 @@ def with_offsets(days: Floats, local: Floats | None, convention: Convention) -> 
 
 def in_zone_of(column: Column, remembered: Convention) -> Column:
     """New rows for a model that was fitted in a named zone: a time with no zone, or in UTC, is put into that one."""
-    if remembered.is_literal:
+    if remembered.is_from_format_1:
         return replace(column, local=None)
     zone, own = remembered.zone, column.convention.zone
     if zone in (None, "UTC", OWN_OFFSETS) or own not in (None, "UTC", OWN_OFFSETS):

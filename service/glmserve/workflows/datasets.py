@@ -1,6 +1,6 @@
 """Keeping a table."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import copy_context
@@ -64,7 +64,7 @@ def upload(request: DatasetRequest, sent: Table | None, context: Context) -> Dat
     empty = whole.empty_rows if frame.origin is None else np.flatnonzero(np.isin(frame.origin, whole.empty_rows))
     raw = {name: columns[name] for name in sent.raw if name in columns}
     table = replace(whole, raw=raw, n_rows=frame.n_rows, notices=sent.notices + notices, empty_rows=empty)
-    with saving(table, context, listed=True) as saved:
+    with saving(table, context, listed=True, tags=request.tags) as saved:
         context.keep(saved.result(), None)
     return saved.result().about
 
@@ -80,11 +80,13 @@ def _readable(sent: Table, names: list[str], request: DatasetRequest) -> tuple[T
 
 
 @contextmanager
-def saving(table: Table, context: Context, *, listed: bool) -> Iterator[Future[NewDataset]]:
+def saving(table: Table, context: Context, *, listed: bool, tags: Sequence[str] = ()) -> Iterator[Future[NewDataset]]:
     """Write a typed table while the body runs. The store removes the file unless a record comes to name it."""
     columns = [ColumnInfo(name=name, type=c.type if isinstance(c, Column) else "text") for name, c in table.raw.items()]
     n_rows = table.n_rows - len(table.empty_rows)
     about = Dataset(dataset_id=new_id("data"), created_at=now(), n_rows=n_rows, columns=columns, warnings=table.notices)
+    if tags:
+        about["tags"] = list(tags)
     if table.n_rows * len(columns) <= _MOST_CELLS_INLINE:
         sink, done = pa.BufferOutputStream(), Future[NewDataset]()
         write_dataset(table, sink)

@@ -17,8 +17,9 @@ _POLICY = "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' 
 
 
 @router.get("/", include_in_schema=False)
-def start_page() -> Response:
-    page = files("glmserve.web").joinpath("static/index.html").read_bytes()
+def start_page(request: Request) -> Response:
+    page = files("glmserve.web").joinpath("static/index.html").read_text("utf-8")
+    page = page.replace('="/', f'="{request.scope["root_path"]}/')
     return HTMLResponse(page, headers={"Content-Security-Policy": _POLICY})
 
 

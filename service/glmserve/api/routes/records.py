@@ -6,16 +6,17 @@ from typing import Annotated
 from fastapi import APIRouter, Path, Query, Request, Response
 
 from glmserve.api import tasks
-from glmserve.api.decoding import decode_json
 from glmserve.api.openapi import documented
-from glmserve.api.payload import JSON, discard
-from glmserve.api.routes.queries import NO_QUERY, ModelFilter, NamePaging, Paging
+from glmserve.api.payload import JSON
+from glmserve.api.routes.queries import NO_QUERY, AgeAndTags, Listing, NamePaging
 from glmserve.api.service import service_of
-from glmserve.core.errors import RefusalError
+from glmserve.api.usage import usage_of
 from glmserve.schemas.aliases import NAME_PATTERN, Alias, AliasPage, AliasRequest
 from glmserve.schemas.data import Dataset, DatasetPage, DatasetRequest
 from glmserve.schemas.exports import ExportedModel, ExportRequest
 from glmserve.schemas.fit import Model, ModelPage
+from glmserve.schemas.service import Pruned
+from glmserve.store import pruning
 
 router = APIRouter(tags=["Datasets, models and aliases"])
 _EXPORTS = [media_type for media_type, _ in tasks.EXPORT_TYPES.values() if media_type != JSON]
@@ -28,10 +29,16 @@ async def upload_dataset(request: Request) -> Response:
 
 
 @router.get("/datasets", **documented("list_datasets", DatasetPage))
-def list_datasets(request: Request, paging: Annotated[Paging, Query()]) -> DatasetPage:
+def list_datasets(request: Request, wanted: Annotated[Listing, Query()]) -> DatasetPage:
     """List the uploaded datasets, newest first. Data that was sent with a fit is not listed."""
-    items, cursor = service_of(request).store.list_datasets(*paging.window)
+    items, cursor = service_of(request).store.list_datasets(*wanted.window, wanted.selection)
     return DatasetPage(items=items, next_cursor=cursor)
+
+
+@router.delete("/datasets", **documented("prune_datasets", Pruned))
+def prune_datasets(request: Request, wanted: Annotated[AgeAndTags, Query()]) -> Pruned:
+    """Delete the datasets that the same query lists, but for those that have models."""
+    return pruning.prune_datasets(service_of(request).store, wanted.selection_to_delete)
 
 
 @router.get("/datasets/{dataset_id}", dependencies=NO_QUERY, **documented("get_dataset", Dataset))
@@ -47,10 +54,20 @@ def delete_dataset(request: Request, dataset_id: str) -> None:
 
 
 @router.get("/models", **documented("list_models", ModelPage))
-def list_models(request: Request, wanted: Annotated[ModelFilter, Query()]) -> ModelPage:
+def list_models(request: Request, wanted: Annotated[Listing, Query()]) -> ModelPage:
     """List the stored models, newest first."""
-    items, cursor = service_of(request).store.list_models(*wanted.window, wanted.tag, wanted.created_before)
+    items, cursor = service_of(request).store.list_models(*wanted.window, wanted.selection)
     return ModelPage(items=items, next_cursor=cursor)
+
+
+@router.delete("/models", **documented("prune_models", Pruned))
+async def prune_models(request: Request, wanted: Annotated[AgeAndTags, Query()]) -> Pruned:
+    """Delete the models that the same query lists, but for those that have an alias."""
+    service = service_of(request)
+    pruned = await asyncio.to_thread(pruning.prune_models, service.store, wanted.selection_to_delete)
+    for model_id in pruned["deleted"]:
+        service.models.forget(model_id)
+    return pruned
 
 
 @router.get("/models/{model_id}", dependencies=NO_QUERY, **documented("get_model", Model))
@@ -92,13 +109,10 @@ def list_aliases(request: Request, paging: Annotated[NamePaging, Query()]) -> Al
 async def set_alias(request: Request, name: Annotated[str, Path(pattern=NAME_PATTERN)]) -> Alias:
     """Give a model a name that serves wherever its ID does, or switch the name to another model."""
     service = service_of(request)
-    payload = await service.payload(request)
-    if not isinstance(payload.body, bytes):  # too large to parse on the event loop
-        discard(payload.body)
-        raise RefusalError("invalid_request", "The body holds more than a `model_id`.")
-    asked = decode_json(payload, AliasRequest, service.context.limits)
+    asked = await service.fields(request, AliasRequest)
     model_id = await asyncio.to_thread(service.store.set_alias, name, asked.model_id)
     service.models.forget(name)
+    usage_of(request.scope).name_model(name, model_id)
     return Alias(name=name, model_id=model_id)
 
 

@@ -7,7 +7,9 @@ from glmserve.api import tasks
 from glmserve.api.encoding import FILE_TYPES
 from glmserve.api.inline import predict_at_once
 from glmserve.api.openapi import documented
+from glmserve.api.prefix import bare_path
 from glmserve.api.service import as_response, service_of, wants_a_job
+from glmserve.api.usage import usage_of
 from glmserve.schemas.diagnostics import CompareRequest, Comparison, Diagnostics, DiagnosticsRequest
 from glmserve.schemas.fit import FitRequest, Model
 from glmserve.schemas.predict import Predictions, PredictRequest
@@ -26,9 +28,12 @@ async def score_rows(request: Request) -> Response:
     """Score rows with a stored model. `Accept` may ask for CSV, Arrow or Parquet."""
     service = service_of(request)
     payload = await service.payload(request)
-    if not wants_a_job(request) and (reply := await predict_at_once(payload, service)):
+    if not wants_a_job(request) and (
+        reply := await predict_at_once(payload, service, usage := usage_of(request.scope))
+    ):
+        usage.count(reply)
         return as_response(reply)
-    return await service.answer(request, tasks.score_rows, payload, may_defer=True)
+    return await service.answer(request, tasks.score_rows, payload, may_defer=True, kind="scoring")
 
 
 class Shortcut:
@@ -40,7 +45,7 @@ class Shortcut:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         answer = self._app
-        if scope.get("path") == "/predict" and scope.get("method") == "POST":
+        if scope.get("method") == "POST" and bare_path(scope) == "/predict":
             scope["route"] = self._route
             answer = await score_rows(Request(scope, receive))
         await answer(scope, receive, send)

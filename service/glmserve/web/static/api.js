@@ -3,6 +3,8 @@
 import { askForKey, storedKey } from "./key.js";
 
 const POLL_MILLISECONDS = 150;
+// The service's address, with any path prefix. This file lies two folders below it.
+export const ROOT = new URL("../..", import.meta.url).href.slice(0, -1);
 
 // A header holds bytes, and the server compares them with the key's UTF-8.
 const asBytes = (text) => String.fromCharCode(...new TextEncoder().encode(text));
@@ -17,7 +19,7 @@ export async function send(path, options = {}) {
     headers["Content-Type"] = "application/json";
     Object.assign(request, { method: "POST", body: JSON.stringify(json) });
   }
-  const response = await fetch(path, { ...request, headers }).catch((error) => {
+  const response = await fetch(ROOT + path, { ...request, headers }).catch((error) => {
     throw error.name === "AbortError" ? error : new Error("The request did not reach the server. Is it running?");
   });
   if (response.ok) return response;

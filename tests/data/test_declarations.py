@@ -97,6 +97,11 @@ def test_the_calendar_is_that_of_the_times_own_zone(api, zone):
         frame.assign(t=times.dt.tz_localize(None)).to_csv(),
     ):
         assert_allclose(scored(api.predict(model, rows.encode())), frame.y, atol=1e-7)
+    alone = scored(api.predict(model, {"t": ["2024-02-01T18:00"]}))
+    for company in ("2024-02-01T18:00Z", "2024-02-01T18:00+03:00"):
+        assert_allclose(scored(api.predict(model, {"t": ["2024-02-01T18:00", company]}))[:1], alone)
+    for where in ("t == min(t)", "t >= max(t)"):
+        assert statistics(api.fit(frame.to_parquet(), formula="y ~ 1", where=where))["n_rows"] == 1
     assert "own zone" in api.get(f"/models/{model['model_id']}/export?format=sql").json()["detail"]
     assert api.get(f"/models/{model['model_id']}/report").status_code == 200
 
@@ -155,9 +160,12 @@ def test_text_keeps_its_spelling(api):
     versions = {"v": ["3.1", "3.10", "3.9"] * 2, "y": Y}
     file = pd.DataFrame(versions).to_csv(index=False).encode()
     assert "one number but two labels" in api.refusal("/fit", file, formula="y ~ factor(v)")["detail"]
+    stored = {"dataset_id": api.upload(file)["dataset_id"], "formula": "y ~ factor(v)"}
+    assert "when you upload it" in api.refusal("/fit", **stored, types={"v": "text"})["detail"]
     for data, types in [(versions, {}), (file, {"v": "text"}), (file.replace(b"3.9", b"next"), {})]:
         model = api.fit(data, formula="y ~ factor(v)", types=types)
         assert_allclose(scored(api.predict(model, b"v\n3.10\n3.1\n")), [3, 2])
+        assert_allclose(scored(api.predict(model, dataset_id=api.upload(b"v\n3.10\n")["dataset_id"])), [3])
         assert api.refusal("/predict", {"v": ["3.100"]}, model_id=model["model_id"])["code"] == "unseen_level"
 
 

@@ -132,6 +132,8 @@ def test_rows_of_units_under_the_header(api, n_copies):
         ("a,1,2\na,2,4\nSubtotal,3,6\nb,3,6\nb,5,10\nSubtotal,8,16\nTotal,11,22", "2, 5, 6"),
         ("a,1,2\na,2,4\na total,3,6\nb,3,6\nb,5,10\nb total,8,16", "2, 5"),
         ("Total a,3,6\na,1,2\na,2,4\nTotal b,8,16\nb,3,6\nb,5,10", "0, 3"),
+        ("a,1,2\na,2,4\na Ergebnis,3,6\nb,3,6\nb,5,10\nb Ergebnis,8,16", "2, 5"),
+        ("a,1,2\na,2,4\nSubtotal,1.5,3\nb,3,6\nb,5,10", "2"),
         ("a,1,2\na,2,4\nSub-total,,\nb,3,6\nb,5,10", "2"),
     ],
 )
@@ -168,3 +170,40 @@ def test_names_that_differ_only_in_letter_case_never_stand_for_each_other(api):
 )
 def test_a_picture_or_a_document_is_not_a_table(api, start):
     assert "not a table" in api.refusal("/fit", start + bytes(range(256)), target="y")["detail"]
+
+
+def test_a_dataset_whose_decimal_mark_was_assumed_is_refused_under_the_other(api):
+    model, dataset = api.fit(b"x;y\n0,5;1\n2.000;4000\n", target="y"), api.upload(b"x,y\n1.500,1\n2.000,2\n")
+    for route, fields in (("/predict", {"model_id": model["model_id"]}), ("/fit", {"target": "y", "decimal": ","})):
+        assert "Upload it again" in api.refusal(route, dataset_id=dataset["dataset_id"], **fields)["detail"]
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["$5", "€6", "$7"],
+        ["1.5k", "2k", "300", "4k"],
+        ["$1.2M", "$3.4B", "$7.1K"],
+        ["12.3*", "4.5**", "6.1*"],
+        ["12.3 (1.2)", "4.5 (0.2)", "2.1 ± 0.3"],
+        ["5'11\"", "6'0\"", "5'4\""],
+        ["1 days 02:00:00", "0 days 13:10:00", "2 days 00:00:00"],
+        ["2024-W01", "2024-W02", "2024-W03"],
+    ],
+)
+def test_figures_that_are_not_alike_are_neither_numbers_nor_a_factor(api, cells):
+    for types in ({}, {"x": "number"}):
+        assert "'x' is" in api.refusal("/fit", table(cells * 2), formula="y ~ x", types=types)["detail"]
+
+
+def test_new_rows_are_in_the_currency_of_the_training_rows(api):
+    model = api.fit(table([f"${x}" for x in X]), target="y")
+    assert_allclose(scored(api.predict(model, {"x": ["$5", "6"]})), [10, 12])
+    assert "one currency" in api.refusal("/predict", {"x": ["€5"]}, model_id=model["model_id"])["detail"]
+
+
+def test_a_level_that_is_called_subtotal_is_data(api):
+    file = b"surgery,y\nbiopsy,3.5\nsubtotal,9.1\ngross,7.7\nbiopsy,2.2\nsubtotal,8.3\ngross,6.1\n"
+    model = api.fit(file, formula="y ~ 1", types={"surgery": "text"})
+    assert statistics(api.fit(file, target="y"))["n_rows"] == statistics(model)["n_rows"] == 6
+    assert api.diagnose(model)

@@ -17,8 +17,11 @@ OWN_OFFSETS = "own"
 class Convention:
     # Numbers. "unseen" says that the column showed no decimal mark, and None that nothing is known.
     decimal: Mark | Literal["unseen"] | None = None
+    mark_was_assumed: bool = False  # no number showed it, so 1.500 might have been 1500
+    spellings: tuple[str, ...] | None = None  # in a dataset, how a few fractions were written, for their use as labels
     had_semicolons: bool = False
     unit: str | None = None
+    currency: str | None = None
     is_single: bool = False
 
     # Dates.

@@ -22,8 +22,10 @@ def level_label(level: Level) -> str:
     return str(level).lower() if isinstance(level, bool) else number_label(level)
 
 
-def _number_in(label: str) -> Decimal | None:
-    """A code such as 007 is not a number."""
+def _value_in(label: str) -> Decimal | str | None:
+    """The number or truth value that a label spells. A code such as 007 is not a number."""
+    if label.lower() in ("true", "false"):
+        return label.lower()
     if label[-1:].isdigit() and not (label[0] == "0" and label[1:2].isdigit()) and "_" not in label:
         try:
             number = Decimal(label)
@@ -38,17 +40,17 @@ class LevelIndex:
 
     def __init__(self, levels: Sequence[str]) -> None:
         self._by_label = {label: index for index, label in enumerate(levels)}
-        self._by_number: dict[Decimal | None, int] | None = None
+        self._by_number: dict[Decimal | str | None, int] | None = None
 
     def position(self, label: str, *, is_number: bool) -> int:
-        """`is_number` says that the label or the levels were numbers, and so have no spelling of their own."""
+        """`is_number` says that the label or the levels were numbers or truth values, which have no spelling."""
         if (exact := self._by_label.get(label)) is not None:
             return exact
-        number = _number_in(label)
-        if number is None or not (is_number or number == number.to_integral_value()):
+        number = _value_in(label)
+        if number is None or not (is_number or (isinstance(number, Decimal) and number == number.to_integral_value())):
             return UNSEEN
         if self._by_number is None:
-            self._by_number = {_number_in(level): index for level, index in self._by_label.items()}
+            self._by_number = {_value_in(level): index for level, index in self._by_label.items()}
         return self._by_number.get(number, UNSEEN)
 
     def positions(self, column: Column, *, are_numbers: bool = False) -> Ints:
@@ -61,10 +63,8 @@ class LevelIndex:
 
 def find_level(level: Level, labels: Sequence[str], field: str, variable: str) -> int:
     """The position of a level that a request names. A form sends numbers and truth values as text."""
-    label, index = level_label(level), LevelIndex(labels)
-    for spelling in (label, *{label.lower()} & {"true", "false"}):
-        if (found := index.position(spelling, is_number=True)) != UNSEEN:
-            return found
+    if (found := LevelIndex(labels).position(label := level_label(level), is_number=True)) != UNSEEN:
+        return found
     raise RefusalError(
         "invalid_request",
         f"`{field}` is {quote(label)}, which {quote(variable)} never takes in the rows used. "

@@ -37,6 +37,7 @@ def from_format_1(model: dict[str, Any]) -> dict[str, Any]:
         if basis["kind"] == "random_effect":
             definitions[basis["inputs"][0]] = grammar.grouping(basis["inputs"][0])
     spec["where"] = spec.get("where") and grammar.definition(spec["where"])
+    spec["types"] = {name: kind for name, kind in spec.get("types", {}).items() if name in model["columns"]}
     spec["basis"] = [_with_factor_by(own) for own in spec["basis"]]
     for options in _objects_in([spec.get("covariance"), spec.get("penalty")]):
         for name in ("by", "group_by", "order_by"):

@@ -18,7 +18,7 @@ from glmserve.tables.new_rows import as_remembered, without_marked_values
 from glmserve.tables.rules import Clues, Rules
 from glmserve.tables.singles import as_written
 from glmserve.tables.spooling import coded, converted, in_slices, spooled
-from glmserve.tables.text import as_cells, from_cells, from_codes, has_date_format
+from glmserve.tables.text import as_cells, as_spelled, from_cells, from_codes, has_date_format
 from glmserve.tables.zones import from_moments
 
 
@@ -90,6 +90,11 @@ def _retyped(column: Column, rules: Rules) -> Column:
     wanted = rules.wanted
     if column.type == "text":
         return _text_retyped(column, rules)
+    if column.convention.mark_was_assumed and (rules.decimal or rules.known.decimal) == "," and wanted != "text":
+        problem = f"The dataset's {quote(rules.name)} was read with a decimal point, and here has a decimal comma."
+        raise RefusalError("invalid_data", f"{problem} Upload it again, with `decimal`.")
+    if column.convention.spellings and (wanted == "text" or (wanted is None and rules.is_factor)):
+        return as_spelled(column, rules)
     if rules.date_format and column.type == "number" and wanted is None:
         first = column.take(slice(64))
         wanted = "datetime" if has_date_format(list(first.factor[1]), rules) else None

@@ -13,7 +13,7 @@ from glmserve.tables import date_spellings
 from glmserve.tables.numbers import Parsed, matches
 from glmserve.tables.rules import Rules
 from glmserve.tables.spooling import gathered
-from glmserve.tables.zones import days_of, with_offsets
+from glmserve.tables.zones import days_of, instants, named_zone, with_offsets
 
 _MONTH_NAMES = "january february march april may june july august september october november december"
 _MONTHS = {name[:n]: number for number, name in enumerate(_MONTH_NAMES.split(), 1) for n in (3, 4, 9)}
@@ -85,6 +85,8 @@ def read_dates(texts: pa.Array, rules: Rules, spellings: tuple[str, ...]) -> Par
     has_zones = bool(np.isfinite(offsets).any())
     convention = Convention(date_order=order, date_format=rules.date_format, zone="UTC" if has_zones else None)
     days = (clock - np.nan_to_num(offsets)) / SECONDS_PER_DAY
+    if has_zones and (zone := named_zone(rules.known)):  # a time that has none is read as it would be alone
+        days = np.where(np.isnan(offsets), instants(days, zone), days)
     return Parsed(days, np.isfinite(days), ambiguous, convention, clock / SECONDS_PER_DAY if has_zones else None)
 
 

@@ -27,10 +27,16 @@ _OTHER_DATE = r"^[0-9]+/[0-9]+/[0-9]+$|^[0-9]{4}-[0-9]{2}-[0-9]{2}$"
 _PLACEHOLDER = r"^(?:[-–—.?*:…]+|\.[a-zA-Z_]|[$€£] *-|#[A-Z/0]+[!?]?|[<>] ?[0-9.,]+|(?i:missing|unknown|n\.?d\.?))$"
 _RANGE = r"^[^0-9]*[0-9][0-9.,]*[^0-9]{0,2} ?(?:[-–]|to) ?[^0-9]{0,2}[0-9][0-9.,]*[^0-9]*$"
 _OPEN_BAND = r"^[<>≤≥]|\+|(?i:under|over|more|less|above|below)"
-# A year beside a day or a month, a month's name with a short year, or a time of day.
+# A year beside a day or a month, a week, or a month's name with a short year or a day.
 _LIKE_A_DATE = (
     r"(?i)(?:^|\D)(?:19|20)\d\d\D{1,3}\d\d?\D{1,3}\d\d?(?:\D|$)|(?:^|\D)\d\d?\D{1,12}(?:19|20)\d\d(?:\D|$)"
-    r"|^(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[-/ ']*\d\d$|^\d\d?:\d\d(?::\d\d)?(?: ?[ap]m)?$"
+    r"|^(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[-/ ']*\d\d$|^\d{4}-?w\d\d$"
+    r"|^\d\d?[- ](?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*$"
+)
+# A time of day or a length of time, feet and inches, or a figure with a footnote, an error or a multiplier.
+_ANNOTATED = (
+    r"(?i)^(?:\d+ days?,? )?\d+:\d\d(?::\d\d)?(?:\.\d+)?(?: ?[ap]m)?$|^\d+' ?\d+\"?$"
+    r"|^[-+−~≈]?\d+(?:[.,]\d+)? ?(?:[*†‡]+$|±|\+/-|[(\[][-\d.,])|^[$€£]\d+(?:[.,]\d+)? ?[kmb]n?$"
 )
 _LONGEST_DATE = 40
 # A line through two values is the same fit as a factor of them, so fewer than this leave nothing to decide.
@@ -97,10 +103,13 @@ def about_strays(cells: Cells, kind: ColumnType, stray: Bools, rules: Rules) -> 
         and cells.are_mostly(dates | (read & (kind == "datetime")))
         and not (read.any() and kind == "datetime")
     ):
-        reason = "looks like a date or a time. Declare the column as datetime in `types`, or give its `date_format`."
+        reason = "looks like a date. Declare the column as datetime in `types`, or give its `date_format`."
         return Doubt(cells.first(dates), f"{reason} {_AS_FACTOR}")
     if kind == "number" and _are_bands(others, int(read.sum())):
         return None
+    figures = stray & matches(cells.texts, _ANNOTATED)
+    if figures.any() and cells.are_mostly(figures | read) and (figures | read).sum() >= _FEWEST_VALUES:
+        return Doubt(cells.first(figures), f"is more than a plain number. Save it as one. {_AS_FACTOR}")
     amounts = stray & _amounts(cells.texts)
     if amounts.any() and cells.are_mostly(amounts | read):
         reason = "is a number with a unit. If all have the same unit, declare the column as number in `types`."
@@ -121,9 +130,10 @@ def _are_bands(others: pa.Array, n_numbers: int) -> bool:
 def _like_dates(texts: pa.Array, rules: Rules) -> Bools:
     periods = read_dates(texts, Rules(rules.name), date_spellings.PERIODS).valid
     is_short = pc.less(pc.utf8_length(texts), _LONGEST_DATE).to_numpy(zero_copy_only=False)
+    is_band = matches(texts, _RANGE) & ~matches(texts, r"(?i)\d-w\d")
     # Seasons such as 2011-12 are bands, which one that is no month gives away.
     has_seasons = (matches(texts, r"^\d{4}[-/]\d\d$") & ~periods).any()
-    return np.asarray((periods & ~has_seasons) | (is_short & matches(texts, _LIKE_A_DATE) & ~matches(texts, _RANGE)))
+    return np.asarray((periods & ~has_seasons) | (is_short & matches(texts, _LIKE_A_DATE) & ~is_band))
 
 
 def _amounts(texts: pa.Array) -> Bools:
@@ -145,7 +155,9 @@ def _stray(cells: Cells, kind: ColumnType, stray: Bools, rules: Rules) -> Doubt:
     top = cells.codes[:3]
     if kind == "number" and re.fullmatch(r"-?[0-9.,]*[.,][0-9]+", value):
         reason += " Write every number with one decimal mark, and name that in `decimal`."
-    elif kind == "datetime" and sum(map(str.isdigit, value)) >= 4:
+    elif kind == "number" and re.search(r"[$€£¥₹].*[0-9]|[0-9].*[$€£¥₹]", value):
+        reason += " Amounts must all be in one currency, that of the training rows, and have no multiplier."
+    elif kind == "datetime" and any(map(str.isdigit, value)):
         reason += " Say how dates are written with `date_order` or `date_format`, or correct it."
     else:
         if rules.clues.is_sheet and (stray & (cells.counts == 1))[top[top >= 0][:1]].any():

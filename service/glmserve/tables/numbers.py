@@ -26,6 +26,7 @@ WITH_UNIT = (
     rf"^(?:(?P<before>{CURRENCY_NAME}) ?)?(?P<figure>[-+−]?{_CURRENCY}?[0-9](?:[0-9.,{_SPACES}]*[0-9])?)"
     r" ?(?P<after>[\pL°][\pL°/²³$.]{0,11}[23]?)?$"
 )
+_MULTIPLIERS = ("k", "K", "m", "M", "mn", "B", "bn", "Mio", "Mio.", "Tsd", "Tsd.")
 _EITHER_WAY = r"^[^0-9]*[1-9][0-9]{0,2}[.,][0-9]{3}[^0-9]*$"
 
 
@@ -77,8 +78,10 @@ def plain_numbers(cells: pa.ChunkedArray, rules: Rules) -> Column | None:
     """The quick way, for a column in which every cell is a bare number or missing. None for any other."""
     if (values := gathered(cells, lambda part: _plain(part, rules))) is None:
         return None
-    if not np.array_equal(values[:256], np.floor(values[:256]), equal_nan=True):
-        return Column("number", values, convention=Convention(decimal=rules.plain_mark))
+    is_open = rules.is_kept and not (rules.decimal or rules.clues.marks)
+    is_assumed = is_open and bool(pc.any(pc.match_substring_regex(cells.slice(0, 256), _EITHER_WAY)).as_py())
+    if is_assumed or not np.array_equal(values[:256], np.floor(values[:256]), equal_nan=True):
+        return Column("number", values, convention=Convention(decimal=rules.plain_mark, mark_was_assumed=is_assumed))
     whole = _unless_codes(cells, values, rules)
     mark = rules.decimal or rules.clues.mark or (rules.plain_mark if (values > np.floor(values)).any() else None)
     return None if whole is None else Column("number", whole, convention=Convention(decimal=mark or "unseen"))
@@ -141,7 +144,8 @@ def read_numbers(texts: pa.Array, counts: Array, rules: Rules) -> Parsed:
     """Read a column's distinct texts. `counts` are their numbers of rows, and 0 for a gap."""
     texts, unit = _without_unit(texts, counts > 0, rules)
     marks: tuple[Mark, ...] = (rules.decimal,) if rules.decimal else (".", ",")
-    valid = {mark: matches(texts, PATTERNS[mark]) & (counts > 0) for mark in marks}
+    is_alike, currency = _in_one_currency(texts, counts, rules)
+    valid = {mark: matches(texts, PATTERNS[mark]) & is_alike & (counts > 0) for mark in marks}
     either = matches(texts, _EITHER_WAY) & valid["."] & valid[","] if len(marks) == 2 else np.zeros(len(texts), bool)
     known = rules.known.decimal
     if rules.decimal is None and (known == "." or known == ","):
@@ -151,7 +155,9 @@ def read_numbers(texts: pa.Array, counts: Array, rules: Rules) -> Parsed:
         values = np.where(
             valid[mark], _values(texts, valid[mark], mark), _values(texts, valid[other] & ~valid[mark], other)
         )
-        return Parsed(values, valid[mark] | valid[other], ambiguous, Convention(decimal=mark, unit=unit))
+        return Parsed(
+            values, valid[mark] | valid[other], ambiguous, Convention(decimal=mark, unit=unit, currency=currency)
+        )
     best = [mark for mark in marks if counts @ valid[mark] == max(counts @ found for found in valid.values())]
     mark, ambiguous = best[0], np.zeros(len(texts), bool)
     if len(best) == 2 and rules.clues.mark:
@@ -162,7 +168,7 @@ def read_numbers(texts: pa.Array, counts: Array, rules: Rules) -> Parsed:
         ambiguous = ambiguous | (either & matches(texts, r"\."))
     found = valid[mark] if rules.wanted == "number" else valid[mark] & ~matches(texts, CODE)
     is_shown = rules.decimal or rules.clues.mark == mark or matches(texts.filter(found), "[.,]").any()
-    convention = Convention(decimal=mark if is_shown else "unseen", unit=unit)
+    convention = Convention(decimal=mark if is_shown else "unseen", unit=unit, currency=currency)
     return Parsed(_values(texts, found, mark), found, ambiguous, convention)
 
 
@@ -177,6 +183,16 @@ def _is_contradicted(mark: Mark, valid: dict[Mark, Bools], texts: pa.Array, rule
     return rules.clues.mark == other or (matches(texts, ",") & (mark == "." and has_new_semicolons))
 
 
+def _in_one_currency(texts: pa.Array, counts: Array, rules: Rules) -> tuple[Bools, str | None]:
+    """Which texts have no sign of a currency other than that of the training rows, or else the commonest."""
+    if not matches(texts, _CURRENCY).any():
+        return np.ones(len(texts), bool), rules.known.currency
+    holding = {sign: matches(texts, f"[{sign}]") for sign in _CURRENCY[1:-1]}
+    usual = rules.known.currency or max(holding, key=lambda sign: counts @ holding[sign])
+    others = [found for sign, found in holding.items() if sign != usual and not rules.known.is_from_format_1]
+    return ~np.logical_or.reduce([np.zeros(len(texts), bool), *others]), usual
+
+
 def _without_unit(texts: pa.Array, given: Bools, rules: Rules) -> tuple[pa.Array, str | None]:
     """A column declared as numbers may have one unit. New rows may have only that of the training rows."""
     if rules.wanted != "number" or (rules.remembered is not None and rules.remembered.unit is None):
@@ -185,6 +201,8 @@ def _without_unit(texts: pa.Array, given: Bools, rules: Rules) -> tuple[pa.Array
     units = pc.binary_join_element_wise(*(pc.struct_field(fields, name) for name in ("before", "after")), "")
     found = {*pc.unique(units.filter(given & ~matches(texts, PATTERNS["."]))).to_pylist()} - {None, ""}
     if (unit := rules.known.unit or (found.pop() if len(found) == 1 else None)) is None:
+        return texts, None
+    if unit in _MULTIPLIERS and pc.any(pc.equal(units.filter(given), "")).as_py():  # 300 is not 300k
         return texts, None
     return pc.if_else(pc.equal(units, unit).fill_null(False), pc.struct_field(fields, "figure"), texts), unit
 

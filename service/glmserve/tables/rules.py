@@ -50,6 +50,8 @@ class Rules:
     remembered: Convention | None = None
     # Whether the model uses the column as a factor, for which its spelling counts.
     is_factor: bool = False
+    # Whether it goes into a dataset, whose uses are not known yet.
+    is_kept: bool = False
 
     @property
     def known(self) -> Convention:

@@ -14,8 +14,8 @@ from glmserve.tables.table import Subtotals
 from glmserve.tables.text import from_cells
 from glmserve.tables.totals import SAYS_SUM, is_sum
 
-_SAYS_SUBTOTAL = re.compile(r"sub[- ]?tota|zwischensumme|sous[- ]total|小计|小計", re.I)
-_LABEL = rf"(?i)^\s*(?:{SAYS_SUM.pattern})\s*$"
+_LABEL = rf"(?i)^\s*(?:{SAYS_SUM.pattern}|.* (?:sum|ergebnis)|summe .*|all)\s*$"
+_ONLY_SUBTOTAL = re.compile(r"sub[- ]?totals?:?", re.IGNORECASE)
 # A sheet with subtotals has one near its top or its end, and its labels among its first columns.
 _ROWS_AT_EACH_END, _LABEL_COLUMNS, _FIGURE_COLUMNS = 1000, 12, 30
 
@@ -31,7 +31,10 @@ def find_subtotals(cells: pa.Table, names: list[str], clues: Clues) -> Subtotals
             continue
         labels = [label.strip() for label in pc.unique(cells[index].take(rows)).to_pylist()]
         others = [column for place, column in enumerate(cells.columns[:_FIGURE_COLUMNS]) if place != index]
-        if any(map(_SAYS_SUBTOTAL.search, labels)) or any(_sums_its_neighbours(c, rows, clues) for c in others):
+        says_so = any(map(_ONLY_SUBTOTAL.fullmatch, labels))
+        # A kind of surgery can be called subtotal too, but its rows are as full as the others.
+        is_sparse = any(own.take(rows).null_count == len(rows) > own.null_count - len(rows) for own in others)
+        if (says_so and is_sparse) or any(_sums_its_neighbours(own, rows, clues, or_means=says_so) for own in others):
             return Subtotals(rows, names[index], labels)
     return None
 
@@ -40,7 +43,7 @@ def _says_sum(labels: pa.ChunkedArray | pa.Array) -> Ints:
     return np.asarray(pc.match_substring_regex(labels, _LABEL).fill_null(False).to_numpy(zero_copy_only=False))
 
 
-def _sums_its_neighbours(cells: pa.ChunkedArray, rows: Ints, clues: Clues) -> bool:
+def _sums_its_neighbours(cells: pa.ChunkedArray, rows: Ints, clues: Clues, *, or_means: bool) -> bool:
     """Whether most of the labelled rows sum the run of rows above them, or else the run below, as in a pivot table."""
     rows = rows[:100]
     try:
@@ -51,4 +54,10 @@ def _sums_its_neighbours(cells: pa.ChunkedArray, rows: Ints, clues: Clues) -> bo
         return False
     runs: list[Floats] = [run[np.isfinite(run)] for run in np.split(column.numbers, np.sort([*rows, *rows + 1]))[::2]]
     values = column.numbers[rows].tolist()
-    return any(2 * sum(map(is_sum, beside, values)) >= len(rows) for beside in (runs[:-1], runs[1:]))
+
+    def is_summary(run: Floats, value: float) -> bool:
+        return is_sum(run, value) or (
+            or_means and len(run) > 1 and bool(np.isclose(run.mean(), value, 1e-3) and np.ptp(run))
+        )
+
+    return any(2 * sum(map(is_summary, beside, values)) >= len(rows) for beside in (runs[:-1], runs[1:]))

@@ -57,7 +57,7 @@ class Table:
         if column.type != "number":
             return column.convention
         decimal = column.convention.decimal or "unseen"
-        return replace(column.convention, decimal=decimal, had_semicolons=self.clues.semicolons)
+        return replace(column.convention, decimal=decimal, had_semicolons=self.clues.semicolons, spellings=None)
 
     def for_model(self, conventions: Mapping[str, Convention]) -> "Table":
         """As new rows. Only a model's own numbers, not a label such as 3.1, can show that the decimal mark is new."""
@@ -67,9 +67,7 @@ class Table:
             columns = (getattr(raw, "cells", raw) for name, raw in self.raw.items() if name.casefold() in numbers)
             first = [cell for cells in columns for cell in cells.slice(0, 100).drop_null().to_pylist()]  # type: ignore[union-attr]
             clues = replace(clues, marks=decimal_marks_in(first))
-        return Table(
-            self.raw, self.n_rows, clues, self.notices, self.is_typed, self.empty_rows, self.subtotals, conventions
-        )
+        return replace(self, clues=clues, remembered=conventions)
 
     def spelled_as(self, texts: Iterable[str | None], limits: Limits) -> "Table":
         """With the columns named as some variables or formulas name them, where only letter case differs."""
@@ -77,9 +75,12 @@ class Table:
         return self if raw is self.raw else replace(self, raw=raw)
 
     def typed(
-        self, names: Iterable[str], reading: Reading, *, factors: Collection[str] = (), or_as_text: bool = False
+        self, names: Iterable[str], reading: Reading, *, factors: Collection[str] = (), is_kept: bool = False
     ) -> "Table":
-        """Just these columns, typed, with all their rows. `or_as_text` leaves one of too many texts as Arrow's."""
+        """Just these columns, typed, with all their rows.
+
+        `is_kept` is for columns that are only stored or echoed. One of too many texts then stays as Arrow has it.
+        """
         chosen = list(dict.fromkeys(names))
         for name in (*chosen, *reading.types):
             if name not in self.raw:
@@ -90,9 +91,9 @@ class Table:
         def one(name: str) -> Raw:
             raw = self.raw[name]
             try:
-                column = typed(raw, self._rules(name, reading, is_factor=name in factors))
+                column = typed(raw, self._rules(name, reading, is_factor=name in factors, is_kept=is_kept))
             except TooManyTextsError as error:
-                if or_as_text:
+                if is_kept:
                     return getattr(raw, "cells", raw)
                 too_many = ", too many to use within the `memory_limit`." * (error.code == "too_large")
                 raise RefusalError(error.code, f"{quote(name)} has {error.detail}{too_many}") from None
@@ -100,11 +101,9 @@ class Table:
             return column
 
         columns = dict(zip(chosen, ordered_map(one, chosen, self.n_rows), strict=True))
-        return Table(
-            columns, self.n_rows, self.clues, self.notices, True, self.empty_rows, self.subtotals, self.remembered
-        )
+        return replace(self, raw=columns, is_typed=True)
 
-    def _rules(self, name: str, reading: Reading, *, is_factor: bool = False) -> Rules:
+    def _rules(self, name: str, reading: Reading, *, is_factor: bool = False, is_kept: bool = False) -> Rules:
         known, gaps = self.remembered.get(name), reading.missing_values
         wanted: ColumnType | None = reading.types.get(name)
         return Rules(
@@ -118,6 +117,7 @@ class Table:
             self.clues,
             known,
             is_factor,
+            is_kept,
         )
 
     def at_rows(self, rows: Ints | None) -> dict[str, Any]:

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from glmserve.core.arrays import Array, Bools, Ints
-from glmserve.core.columns import Column, ColumnType
+from glmserve.core.columns import Column, ColumnType, number_label
 from glmserve.core.convention import PLAIN
 from glmserve.core.errors import RefusalError, quote
 from glmserve.tables import date_spellings, doubts
@@ -17,8 +17,8 @@ from glmserve.tables.dates import as_column, iso_dates, read_dates
 from glmserve.tables.doubts import Cells
 from glmserve.tables.labels import as_labels, tidy
 from glmserve.tables.numbers import Parsed, matches, plain_numbers, read_numbers
-from glmserve.tables.rules import USUAL_GAPS, Rules
-from glmserve.tables.spooling import TooManyTextsError, coded
+from glmserve.tables.rules import USUAL_GAPS, Clues, Rules
+from glmserve.tables.spooling import TooManyTextsError, coded, in_slices
 
 _MAY_BE_TYPED = re.compile(
     r"[^A-Za-z]*[0-9]|[A-Za-z]{2,9}[.,]?[- '].*[0-9]|[-+]?inf|[A-Z]{1,2}\$|Q[1-4]|[A-Z]{2,3}[0-9]+[.,]", re.IGNORECASE
@@ -28,6 +28,7 @@ _TRUTH = {"true": 1.0, "false": 0.0}
 _DECLARED_TRUTH = _TRUTH | {"t": 1.0, "yes": 1.0, "y": 1.0, "1": 1.0, "1.0": 1.0}
 _DECLARED_TRUTH |= {"f": 0.0, "no": 0.0, "n": 0.0, "0": 0.0, "0.0": 0.0}
 _SLICE_ROWS = 2**14
+_SAMPLE_ROWS, _MOST_SPELLINGS = 1000, 60
 
 
 def is_value(cell: str) -> bool:
@@ -42,7 +43,7 @@ def from_cells(cells: pa.ChunkedArray, rules: Rules) -> Column:
     if all(map(_MAY_BE_TYPED.match, first)) and not has_date_format(first, rules):
         numbers = plain_numbers(cells, rules) if rules.wanted in (None, "number") else None
         if numbers is not None and not (_spelling_counts(rules) and (numbers.numbers % 1 > 0).any()):
-            return replace(numbers, doubt=doubts.like_codes(numbers, rules))
+            return _as_sent(numbers, cells, rules)
         if rules.wanted in (None, "datetime") and numbers is None and (dates := iso_dates(cells)) is not None:
             return dates
     try:
@@ -99,7 +100,33 @@ def from_codes(codes: Ints, distinct: Sequence[str], rules: Rules) -> Column:
     if _spelling_counts(rules) and _are_spelled_twice(texts, reading.values, rules):
         return as_labels(codes, distinct, rules)
     column = Column("number", np.append(reading.values, np.nan)[codes], convention=reading.convention)
-    return replace(column, doubt=doubts.like_codes(column, rules))
+    return _as_sent(column, pa.chunked_array([cells.texts.filter(given)]), rules)
+
+
+def _as_sent(numbers: Column, cells: pa.ChunkedArray, rules: Rules) -> Column:
+    """Numbers that were text may be labels. A dataset keeps how a few fractions were spelled, in case they are."""
+    first, convention = numbers.numbers[:_SAMPLE_ROWS], numbers.convention
+    if rules.is_kept and rules.wanted is None and (first % 1 > 0).any() and len(np.unique(first)) <= _MOST_SPELLINGS:
+        spellings: set[str] = set()
+        for _, part in in_slices(cells):
+            spellings.update(pc.unique(part).drop_null()[: _MOST_SPELLINGS + 1].to_pylist())
+        if len(spellings) <= _MOST_SPELLINGS:
+            convention = replace(convention, spellings=tuple(sorted({*map(tidy, spellings)} - rules.gaps)))
+    return replace(numbers, doubt=doubts.like_codes(numbers, rules), convention=convention)
+
+
+def as_spelled(column: Column, rules: Rules) -> Column:
+    """A dataset's numbers as labels, spelled as they were sent."""
+    texts = list(column.convention.spellings or ())
+    mark = None if column.convention.decimal == "unseen" else column.convention.decimal
+    values = read_numbers(pa.array(texts, pa.string()), np.ones(len(texts)), Rules(rules.name, decimal=mark)).values
+    _are_spelled_twice(texts, values, replace(rules, clues=Clues(is_sheet=True)), " when you upload it")
+    if rules.wanted != "text":
+        return column
+    spelling = dict(zip(map(number_label, values.tolist()), texts, strict=True))
+    return as_labels(
+        column.factor[0], [spelling.get(label, label) for label in column.factor[1]], replace(rules, clues=Clues())
+    )
 
 
 def _best_reading(cells: Cells, rules: Rules) -> tuple[ColumnType, Parsed]:
@@ -115,7 +142,7 @@ def _best_reading(cells: Cells, rules: Rules) -> tuple[ColumnType, Parsed]:
     return "number", numbers
 
 
-def _are_spelled_twice(texts: list[str], values: Array, rules: Rules) -> bool:
+def _are_spelled_twice(texts: list[str], values: Array, rules: Rules, when: str = "") -> bool:
     """Whether one fraction is written in two ways, as the versions 3.1 and 3.10 are. Strings then stay apart."""
     first: dict[float, str] = {}
     for text, value in zip(texts, values.tolist(), strict=True):
@@ -125,7 +152,7 @@ def _are_spelled_twice(texts: list[str], values: Array, rules: Rules) -> bool:
             raise RefusalError(
                 "invalid_data",
                 f"{quote(rules.name)} holds {quote(other)} and {quote(text)}, which are one number but two labels. "
-                "Declare it in `types`: as text to keep them apart, or as number to merge them.",
+                f"Declare it in `types`{when}: as text to keep them apart, or as number to merge them.",
             )
     return False
 

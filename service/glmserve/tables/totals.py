@@ -13,7 +13,7 @@ from glmserve.tables.spooling import TooManyTextsError
 from glmserve.tables.text import from_cells, is_value
 
 SAYS_SUM = re.compile(
-    r"(.* )?(sub-?|sous-)?(totals?|totaal|totale)\b.*"
+    r"(.* )?(sub[- ]?|sous-)?(totals?|totaal|totale)\b.*"
     r"|(sum|(zwischen)?summe|suma|somme|(ins)?gesamt\w*|[合小][计計]|итого)[:.]?",
     re.I,
 )

@@ -37,21 +37,30 @@ def with_offsets(days: Floats, local: Floats | None, convention: Convention) -> 
     return Column("datetime", days, convention=replace(convention, zone=OWN_OFFSETS), local=local)
 
 
+def named_zone(convention: Convention) -> str | None:
+    return None if convention.zone in ("UTC", OWN_OFFSETS) else convention.zone
+
+
+def _as_moments(days: Floats, zone: str | None) -> pa.ChunkedArray:
+    in_range = np.abs(days) < 1e7
+    ticks = np.rint(np.where(in_range, days, 0) * _MILLISECONDS_PER_DAY).astype(np.int64)
+    return pa.chunked_array([pa.array(ticks, pa.timestamp("ms", zone), mask=~in_range)])
+
+
+def instants(clock: Floats, zone: str) -> Floats:
+    """When a zone's clocks showed these times. Of an hour that they showed twice, the first."""
+    choices = {"ambiguous": "earliest", "nonexistent": "latest"}
+    return converted(_as_moments(clock, None), lambda part: days_of(pc.assume_timezone(part, zone, **choices)))
+
+
 def in_zone_of(column: Column, remembered: Convention) -> Column:
     """New rows for a model that was fitted in a named zone: a time with no zone, or in UTC, is put into that one."""
     if remembered.is_from_format_1:
         return replace(column, local=None)
-    zone, own = remembered.zone, column.convention.zone
-    if zone in (None, "UTC", OWN_OFFSETS) or own not in (None, "UTC", OWN_OFFSETS):
+    if (zone := named_zone(remembered)) is None or named_zone(column.convention) is not None:
         return column
-    in_range = np.abs(column.values) < 1e7
-    ticks = np.rint(np.where(in_range, column.values, 0) * _MILLISECONDS_PER_DAY).astype(np.int64)
-    moments = pa.chunked_array([pa.array(ticks, pa.timestamp("ms", None if own is None else zone), mask=~in_range)])
     convention = replace(column.convention, zone=zone)
-    if own is None:
-        days = converted(
-            moments, lambda part: days_of(pc.assume_timezone(part, zone, ambiguous="earliest", nonexistent="latest"))
-        )
-        return Column("datetime", days, convention=convention, local=column.values)
-    local = np.where(column.clock == column.values, from_moments(moments).clock, column.clock)
+    if column.convention.zone is None:
+        return Column("datetime", instants(column.values, zone), convention=convention, local=column.values)
+    local = np.where(column.clock == column.values, from_moments(_as_moments(column.values, zone)).clock, column.clock)
     return Column("datetime", column.values, convention=convention, local=local)

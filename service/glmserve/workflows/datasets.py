@@ -75,7 +75,7 @@ def _readable(sent: Table, names: list[str], request: DatasetRequest) -> tuple[T
     message = (
         f"Only numbers, dates and text are kept, so {listing(nested)} {'is' if len(nested) == 1 else 'are'} left out."
     )
-    whole = sent.typed([name for name in names if name not in nested], request, or_as_text=True)
+    whole = sent.typed([name for name in names if name not in nested], request, is_kept=True)
     return whole, [notice("column_left_out", message, columns=nested)] * bool(nested)
 
 

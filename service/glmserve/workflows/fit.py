@@ -66,11 +66,12 @@ def _stored(training: Training, terms: Terms, estimates: dict[str, Estimate], da
     spec, first = training.spec, next(iter(estimates.values())).fit
     events = {result.fit.labels and result.fit.labels[1] for result in estimates.values()}
     positive = events.pop() if len(events) == 1 and spec.is_binomial else spec.positive
+    types = {name: kind for name, kind in spec.types.items() if name in training.frame.columns}
     numeric = [name for basis in terms.bases if basis.has_a_range for name in basis.inputs]
     return StoredModel.model_construct(
         model_id=new_id("model"),
         dataset_id=dataset_id,
-        spec=spec.model_copy(update={"link": first.link, "positive": positive}),
+        spec=spec.model_copy(update={"link": first.link, "positive": positive, "types": types}),
         columns={name: column.type for name, column in training.frame.columns.items()},
         conventions={name: training.table.to_remember(column) for name, column in training.frame.columns.items()},
         definitions=dict(training.frame.definitions),

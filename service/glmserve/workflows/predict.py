@@ -73,7 +73,7 @@ def predict(request: PredictRequest, table: Table, model: StoredModel, context: 
     reply = Predictions(model_id=model.model_id, predictions=results, warnings=notices)
     if request.keep:
         as_sent = reading.model_copy(update={"where": None, "letter_case": "keep"})
-        reply["keep"] = table.typed(request.keep, as_sent, or_as_text=True).at_rows(frame.origin)
+        reply["keep"] = table.typed(request.keep, as_sent, is_kept=True).at_rows(frame.origin)
     if frame.origin is not None:
         reply["row"] = frame.origin
     return reply

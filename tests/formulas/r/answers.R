@@ -43,6 +43,7 @@ formulas <- c(
   "y ~ poly(x, z, degree = 2):factor(k)",
   "y ~ I(h %in% c('u')) + I(k %in% 1:5)",
   "y ~ h",
+  "y ~ as.numeric(factor(as.character(k))) + factor(x > 5, levels = c('TRUE', 'FALSE'))",
   "y ~ round(x + 0.005, 2) + I(round(z, digits = 1)) + round(30 * x, -1)",
   "y ~ week(day) + yday(day) + I(day >= '2020-06-01') + as.numeric(day - as.Date('2020-01-01'))"
 )

@@ -168,7 +168,7 @@ class BinsSpec(Part):
         breaks: list[float] = np.unique(points).tolist()
         occupied: list[int] = np.flatnonzero(np.bincount(_bands(x, breaks, self.closed))).tolist()
         show = column.label if column.type == "datetime" else number_label
-        labels = Bands.usual_labels(["-inf", *map(show, breaks), "inf"], self.closed == "right")
+        labels = Bands.usual_labels(["-inf", *map(show, breaks), "inf"], self.closed == "right", ", ")
         levels = [labels[band] for band in occupied]
         choices = levels if isinstance(self.reference, str) else [str(band) for band in occupied]
         reference = 0 if self.reference is None else find_level(self.reference, choices, "reference", self.usual_name)

@@ -9,7 +9,7 @@ from glmserve.core.columns import Column
 from glmserve.core.errors import listing, quote
 from glmserve.core.expressions import functions
 from glmserve.core.expressions.constants import moment
-from glmserve.core.expressions.syntax import Node
+from glmserve.core.expressions.syntax import Call, Node
 from glmserve.core.levels import UNSEEN, LevelIndex
 
 EQUALITIES = ("==", "!=")
@@ -64,6 +64,9 @@ def label_keys(operator: str, left: Side, right: Side) -> tuple[Floats, Floats]:
             f"{quote(name.text)} is text, which has no order. List the levels that you want with %in%, or give their "
             f"order, as in factor({name.text[:80]}, levels = c('low', 'high')). For the alphabet's, write ordered()."
         )
+    for own, other in ((left, right), (right, left)):
+        if isinstance(own.node, Call) and other.is_constant and own.column.convention.categories is not None:
+            _ranks(other, own.column.convention.categories)  # a label that the call cannot give is a slip
     labels = sorted({label for side in sides if side.column.type == "text" for label in side.column.levels})
     if operator in EQUALITIES and any(side.column.convention.labels_are_numbers for side in sides):
         labels = list((left if left.is_constant else right).column.factor[1])
@@ -77,7 +80,7 @@ def _ranks(side: Side, order: tuple[str, ...]) -> Floats:
     ranks = LevelIndex(order).positions(column)
     if (unknown := (ranks == UNSEEN) & ~column.missing).any():
         label = column.label(column.values[unknown.argmax()].item())
-        raise side.node.mistake(f"{quote(label)} has no place in the order {listing(order)}.")
+        raise side.node.mistake(f"{quote(label)} has no place in the order of the levels, {listing(order)}.")
     return np.where(column.missing, np.nan, ranks)
 
 

@@ -100,7 +100,7 @@ class Options:
         breaks = np.unique(listed.values).tolist()
         if len(breaks) < max(len(listed), 2):
             raise place.mistake("cut() needs breaks that differ from each other.")
-        edges = [listed.label(point) for point in breaks]
+        edges = [listed.label(point).replace("inf", "Inf") for point in breaks]
         labels = [] if self.numbers_bands else self._labels(len(breaks) - 1, "band")
         lowest = self.single("include.lowest", bool, False)
         return Bands(breaks, labels or Bands.usual_labels(edges, is_right), is_right, lowest)

@@ -29,7 +29,7 @@ def _key(label: str, kind: ColumnType) -> str | float | None:
     if kind == "text":
         return label
     if kind == "boolean":
-        return {"true": 1.0, "false": 0.0}.get(label)
+        return {"true": 1.0, "false": 0.0}.get(label.lower())
     try:
         key = float(np.datetime64(label, "ms").astype(np.float64) if kind == "datetime" else label)
     except ValueError:

@@ -221,6 +221,9 @@ class Evaluator:
             return joined([self.value(item) for item in node.arguments], node)
         options = Options(node, constant)
         start, end, step, length = (options.single(name, float) for name in ("from", "to", "by", "length.out"))
+        if end is None and length is not None:
+            end, step = start + (1.0 if step is None else step) * (np.ceil(length) - 1), None
+        start, end = (1.0, start) if end is None else (start, end)
         return Column("number", sequence(start, end, step, length, node))
 
     def dates(self, function: str, side: Side) -> Column:
@@ -235,7 +238,7 @@ class Evaluator:
     def converted(self, function: str, side: Side) -> Column:
         column = side.column
         if function == "as.character":
-            return Column("text", *self.levels(side.node).factor)
+            return labels.as_text(self.levels(side.node))
         if function == "as.logical":
             return truth(self.numbers(side) != 0, column.missing)
         if function == "as.Date" and side.is_constant and column.type == "text":
@@ -243,6 +246,10 @@ class Evaluator:
             return Column("datetime", np.array([*days, np.nan])[column.values])
         if function == "as.Date":
             return Column("datetime", np.floor(column.clock) if column.type == "datetime" else self.numbers(side))
+        if is_call(inner := unbracketed(side.node), "interaction") or (
+            isinstance(inner, Chain) and ":" in inner.operators and column.type == "text"
+        ):
+            raise side.node.mistake("cells have no numbers. Use them as a factor, or as a grouping.")
         values = labels.numbers_in(column) if column.type == "text" else column.numbers
         self.asked_gaps = self.asked_gaps | (np.isnan(values) & (column.type == "text"))
         return Column("number", np.trunc(values) if function == "as.integer" else values)

@@ -32,8 +32,8 @@ class Bands(NamedTuple):
     includes_lowest: bool
 
     @staticmethod
-    def usual_labels(edges: Sequence[str], closed_right: bool) -> list[str]:
-        return [("({}, {}]" if closed_right else "[{}, {})").format(*pair) for pair in pairwise(edges)]
+    def usual_labels(edges: Sequence[str], closed_right: bool, between: str = ",") -> list[str]:
+        return [("({}]" if closed_right else "[{})").format(between.join(pair)) for pair in pairwise(edges)]
 
     def positions(self, x: Floats) -> Ints:
         n_bands = len(self.breaks) - 1
@@ -54,9 +54,17 @@ def labelled(positions: Ints, labels: Sequence[str], *, is_ordered: bool, are_nu
 def as_labels(column: Column, *, is_ordered: bool) -> Column:
     """Any column as a factor of its own values. Plain text that is ordered runs by code point."""
     own = column.convention
-    are_numbers = column.type == "number" or own.labels_are_numbers
+    are_numbers = column.type in ("number", "boolean") or own.labels_are_numbers
     convention = Convention(categories=own.categories, is_ordered=is_ordered, labels_are_numbers=are_numbers)
     return Column("text", *column.factor, convention=convention)
+
+
+def as_text(column: Column) -> Column:
+    """Any column's labels as plain text, which runs by code point."""
+    codes, own = column.factor
+    levels, places = np.unique(np.array(own, object), return_inverse=True)
+    convention = Convention(labels_are_numbers=column.type in ("number", "boolean"))
+    return Column("text", np.append(places, -1)[codes], levels.tolist(), convention=convention)
 
 
 def cells(columns: Sequence[Column], separator: str) -> Column:

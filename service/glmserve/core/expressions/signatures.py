@@ -6,13 +6,14 @@ from glmserve.core.expressions.syntax import Call, Node
 
 # Learned from the training rows, and written into the expression before it is evaluated.
 SUMMARIES = {
-    **dict.fromkeys(("mean", "median", "sd", "var", "min", "max"), "x na.rm?"),
-    "quantile": "x probs? na.rm?",
+    **dict.fromkeys(("mean", "median", "sd", "var", "min", "max"), "x na.rm="),
+    "quantile": "x probs? na.rm=",
     "scale": "x center? scale?",
 }
-LISTS = {"c": "...", "seq": "from to by? length.out?"}
+LISTS = {"c": "...", "seq": "from to? by? length.out?"}
 
-# A question mark follows an argument that may be left out, and dots stand for any number of unnamed ones.
+# A question mark follows an argument that may be left out, and an equals sign one that also needs its name.
+# Dots stand for any number of unnamed ones.
 SIGNATURES = {
     **dict.fromkeys(NUMERIC, "x"),
     "log": "x base?",
@@ -23,8 +24,8 @@ SIGNATURES = {
     **dict.fromkeys(("I", "is_missing", "as.numeric", "as.integer", "as.logical", "as.character", "as.Date"), "x"),
     "factor": "x levels? labels? ordered?",
     "ordered": "x levels? labels?",
-    "cut": "x breaks labels? include.lowest? right? ordered_result?",
-    "interaction": "... drop? sep?",
+    "cut": "x breaks labels? include.lowest? right? dig.lab= ordered_result=",
+    "interaction": "... drop= sep=",
     **SUMMARIES,
     **LISTS,
 }
@@ -49,14 +50,20 @@ def bound(call: Call) -> dict[str, Node]:
         known = suggestion(name, sorted(SIGNATURES), most=len(SIGNATURES))
         raise call.mistake(f"{quote(name)} is not one of the functions that an expression may use. {known}")
     words = SIGNATURES[name].split()
-    names, given = [word.removesuffix("?") for word in words if word != "..."], dict(call.options)
+    names, given = [word.rstrip("?=") for word in words if word != "..."], dict(call.options)
+    if name == "seq" and "length" in given:  # R completes the name
+        given["length.out"] = given.pop("length")
     for option in given:
         if option not in names:
             raise call.mistake(f"{call.function}() has no argument {quote(option)}. {suggestion(option, names)}")
     unnamed = () if "..." in words else call.arguments
-    free, needed = [own for own in names if own not in given], [word for word in words if word[-1] not in "?."]
+    free, needed = (
+        [own for own in names if own not in given and f"{own}=" not in words],
+        [word for word in words if word[-1] not in "?=."],
+    )
     given |= zip(free, unnamed, strict=False)
     if len(unnamed) > len(free) or not given.keys() >= {*needed}:
-        counts = str(len(names)) if len(names) == len(needed) else f"{len(needed)} to {len(names)}"
-        raise call.mistake(f"{call.function}() takes {counts} argument(s): {listing(names)}.")
+        usual = [own for own in names if f"{own}=" not in words]
+        counts = str(len(usual)) if len(usual) == len(needed) else f"{len(needed)} to {len(usual)}"
+        raise call.mistake(f"{call.function}() takes {counts} argument(s): {listing(usual)}.")
     return {own: given[own] for own in names if own in given}

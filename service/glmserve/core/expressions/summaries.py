@@ -82,10 +82,15 @@ class Learner:
         is_text = self._evaluate(self.definition(bound(call)["x"])).type == "text"
         return self.definition(node) if is_text else self._with_places(node)
 
-    def _sample(self, call: Call) -> tuple[str, Floats, Floats | None]:
-        """The definition of a call's first argument, its values without the gaps, and their frequencies."""
+    def _sample(self, call: Call, *, by_clock: bool = True) -> tuple[str, Floats, Floats | None]:
+        """The definition of a call's first argument, its values without the gaps, and their frequencies.
+
+        A date that is written into an expression has no zone, so times are summarised as their clocks show them.
+        """
         inner = self.definition(bound(call)["x"])
         values = self._as_numbers(inner)
+        if by_clock and (local := self._evaluate(inner).local) is not None:
+            values = local
         if not (known := ~np.isnan(values)).any():
             raise call.mistake(f"{quote(bound(call)['x'].text)} has no value to learn from.")
         return inner, values[known], None if self._frequency is None else self._frequency[known]
@@ -107,7 +112,7 @@ class Learner:
 
     def _scaled(self, call: Call) -> str:
         """`center` and `scale` are each TRUE, FALSE or a number. As in R, the scale is a root mean square."""
-        inner, values, frequency = self._sample(call)
+        inner, values, frequency = self._sample(call, by_clock=False)
         given = bound(call)
         center, spread = (self._switch_or_number(given.get(name)) for name in ("center", "scale"))
         center = mean(values, frequency) if center is True else float(center)

@@ -41,7 +41,7 @@ def atom_of(call: Call, known: Container[str]) -> Atom:
     inputs, options = _arguments(call, known)
     learned = [name for node in options.values() for name in summarised(node)]
     is_random = isinstance(kind := options.get("bs"), Text) and kind.value == "re"
-    if not learned and not (is_random and len(inputs) > 1):
+    if not learned and not is_random:
         return _spec(call, inputs, options, None)
     variables = [*map(variable_of, inputs), *(_by(options["by"]) for _ in options.keys() & {"by"}), *learned]
     return Unsettled(variables, partial(_spec, call, inputs, options))
@@ -110,6 +110,8 @@ def _spec(call: Call, inputs: list[Node], options: dict[str, Node], rows: Traini
     fields["inputs"] = [variable_of(node) for node in inputs]
     if call.function in ("s", "te", "ti"):
         return smooth_of(call, fields, rows)
+    if call.function == "cut" and rows and inputs and rows.frame[variable_of(inputs[0])].type == "datetime":
+        return _labels(call, rows)
     if call.function == "poly":
         fields.setdefault("degree", 1)
         is_raw = fields.pop("raw", False)

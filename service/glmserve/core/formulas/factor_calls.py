@@ -39,6 +39,7 @@ def as_cut(call: Call, fields: dict[str, Any]) -> None:
     """R's bands are closed on the right, and a value beyond the outer breaks is missing."""
     x, breaks = call.arguments[0].text, fields.pop("breaks", None)
     right, lowest = fields.pop("right", True), fields.pop("include.lowest", False)
+    fields.pop("dig.lab", None)  # labels show every digit
     fields.setdefault("name", f"cut({fields['inputs'][0]})")
     fields["closed"] = "right" if right else "left"
     if not isinstance(breaks, list):
@@ -56,6 +57,8 @@ def as_cut(call: Call, fields: dict[str, Any]) -> None:
 def base_of(call: Call) -> Node | None:
     """The reference that C() names: C(g, base = 2), C(g, contr.treatment(3, base = 2)) or C(g, Treatment("b"))."""
     options = dict(call.options)
+    if len(call.arguments) > 2:
+        raise call.arguments[2].mistake("C() takes a factor, its contrasts, and `base` by name.")
     for node in (*call.arguments[1:], *filter(None, [options.get("contr")])):
         name = node.value if isinstance(node, Name) else node.function if isinstance(node, Call) else None
         if name is None:

@@ -30,7 +30,7 @@ _NEAREST = {
 
 
 def smooth_of(call: Call, fields: dict[str, Any], rows: TrainingRows | None) -> Spec:
-    """`fields` hold the call's inputs and options. A random effect of several inputs needs the rows."""
+    """`fields` hold the call's inputs and options. A random effect needs the rows."""
     kinds, inputs = fields.pop("bs", "tp"), fields["inputs"]
     if fields.get("size") == -1:  # mgcv's way to ask for the default
         del fields["size"]
@@ -80,13 +80,13 @@ def _pure_interaction(call: Call, fields: dict[str, Any], margins: list[dict[str
 
 def _random_effect(call: Call, fields: dict[str, Any], rows: TrainingRows | None) -> Spec:
     """Factors give an effect for each of their cells, and numbers multiply it, which makes it a slope."""
-    if len(call.arguments) < 2:
-        return validated(call, fields | {"type": "random_effect"})
     assert rows is not None
     columns = {node: rows.frame[variable_of(node)] for node in call.arguments}
     groups = [node for node, own in columns.items() if own.type in ("text", "boolean") or is_call(node, "factor")]
     whole = [node for node, own in columns.items() if node not in groups and not (own.numbers % 1 > 0).any()]
-    if not groups and len(whole) != 1:
+    if not groups and not whole:
+        raise call.mistake("a random effect needs a group, and these numbers are not whole. Write factor() round it.")
+    if not groups and len(whole) > 1:
         raise call.mistake("say which of these numbers is the group, as in s(x, factor(g), bs = 're').")
     groups = groups or whole
     written = [node.text for node in groups]

@@ -14,9 +14,13 @@ from glmserve.core.design.terms import Terms
 from glmserve.core.solvers.factorisation import cholesky
 from glmserve.core.solvers.objective import Objective
 from glmserve.core.solvers.penalty import Penalty
+from glmserve.core.solvers.reml_criterion import Criterion, Evaluation
+from glmserve.core.solvers.reml_search import Bounds, deeper_valley, descend
 from glmserve.core.solvers.solution import Solution
 
 _REACH = 25.0  # how far a log smoothness may go from its first guess, by when the term is all or nothing
+_SETTLED_DF = 2e-3  # the least change in a term's degrees of freedom that is worth another fit
+_MOST_LEAPS = 3  # each of two valleys can look the deeper in the other's working problem
 
 
 class Roughness(NamedTuple):
@@ -64,63 +68,38 @@ class Reml:
         information = objective.response.total_weight * objective.typical_information
         units = terms.reporting.diagonal() ** 2
         sizes = [len(r.values) * np.median(r.values * units[r.functions]) for r in self.roughnesses]
-        self.logs = self.guess = np.log(information / np.array(sizes) / 30)
+        self.logs = np.log(information / np.array(sizes) / 30)
+        self.bounds, self.n_leaps = Bounds(self.logs - _REACH, self.logs + _REACH), 0
         self.stride, self.last_change = np.ones(len(sizes)), np.zeros(len(sizes))
 
-    def penalty(self, logs: Floats | None = None) -> Penalty:
-        return Penalty.on(self.mapping, np.exp(self.logs if logs is None else logs) @ self.table)
+    def penalty(self) -> Penalty:
+        return Penalty.on(self.mapping, np.exp(self.logs) @ self.table)
 
     def improve(self, objective: Objective, solution: Solution) -> Objective | None:
         """The objective at a better smoothness, or None once that would change next to nothing."""
-        assert solution.information is not None and objective.penalty is not None
-        gram, kept = solution.information, np.flatnonzero(solution.factor.root.any(axis=1))
-        score = objective.penalty.value_and_pull(solution.weights)[1]  # at the optimum the two balance
-        n_free = max(objective.response.n_rows - (len(kept) - len(self.penalised)), 1)
-
-        def criterion(logs: Floats) -> tuple[float, Floats, Floats, Floats]:
-            """-2 log restricted likelihood, its gradient and Hessian, and the df that each penalty takes away."""
-            penalty, parts = self.penalty(logs), np.exp(logs)[:, None] * self.table
-            factor = cholesky(penalty.added_to(gram), kept)
-            if factor is None:
-                return np.inf, logs, logs, logs
-            step = factor.solve(score - penalty.value_and_pull(solution.weights)[1])
-            w, root, strengths = self.mapping @ (solution.weights + step), self.mapping @ factor.root, parts.sum(axis=0)
-            squares = solution.pearson - 2 * step @ score + step @ gram @ step + strengths @ w**2
-            squares = max(squares, 1e-24 * objective.magnitude, 1e-300)
-            scale = self.dispersion or squares / n_free
-            value = squares / scale if self.dispersion else n_free * np.log(squares)
-            inverse, shares, costs = root @ root.T, parts / strengths, parts @ w**2 / scale
-            taken = parts @ inverse.diagonal()
-            gradient = costs + taken - shares.sum(axis=1)
-            hessian = np.diag(gradient) + shares @ shares.T - parts @ inverse**2 @ parts.T
-            hessian -= 2 * (parts * w) @ inverse @ (parts * w).T / scale
-            hessian -= 0 if self.dispersion else np.outer(costs, costs) / n_free
-            return value + factor.log_determinant - np.log(strengths).sum(), gradient, hessian, taken
-
-        logs, (value, gradient, hessian, taken) = self.logs, criterion(self.logs)
-        before = taken
-        for _ in range(200 if value < np.inf else 0):
-            moving = (np.abs(gradient) > 1e-5) & ~(np.sign(-gradient) * (logs - self.guess) >= _REACH - 1e-9)
-            if not (np.abs(gradient[moving]) > 1e-4).any():
-                break
-            curvatures, directions = np.linalg.eigh(hessian[np.ix_(moving, moving)])
-            step = np.zeros(len(logs))
-            step[moving] = -directions @ (gradient[moving] @ directions / np.maximum(np.abs(curvatures), 1e-7))
-            step *= min(1, 3 / np.abs(step).max())
-            for length in 0.5 ** np.arange(12):
-                trial = np.clip(logs + length * step, self.guess - _REACH, self.guess + _REACH)
-                if (result := criterion(trial))[0] < value:
-                    logs, (value, gradient, hessian, taken) = trial, result
-                    break
-            else:
-                break
-        # Refitting moves the working problem, so a smoothness can overshoot back and forth. It is then slowed.
-        change = taken - before
-        self.stride[(change * self.last_change < 0) & (np.abs(change) > np.abs(self.last_change) / 2)] /= 2
-        if np.abs(change * self.stride).max() < 2e-3:
+        criterion = Criterion(objective, solution, self.mapping, self.table, self.dispersion)
+        if (current := criterion.at(self.logs)) is None:
             return None
-        self.logs, self.last_change = self.logs + self.stride * (logs - self.logs), change
+        best = descend(criterion, current, self.bounds)
+        if not (self._move_towards(best, current) or self._leave_valley(criterion, best)):
+            return None
         return replace(objective, penalty=self.penalty())
+
+    def _move_towards(self, best: Evaluation, current: Evaluation) -> bool:
+        """Refitting moves the working problem, so a smoothness can overshoot back and forth. It is then slowed."""
+        change = best.df_removed - current.df_removed
+        self.stride[(change * self.last_change < 0) & (np.abs(change) > np.abs(self.last_change) / 2)] /= 2
+        if np.abs(change * self.stride).max() < _SETTLED_DF:
+            return False
+        self.logs, self.last_change = self.logs + self.stride * (best.logs - self.logs), change
+        return True
+
+    def _leave_valley(self, criterion: Criterion, bottom: Evaluation) -> bool:
+        if self.n_leaps == _MOST_LEAPS or (deeper := deeper_valley(criterion, bottom, self.bounds)) is None:
+            return False
+        self.logs, self.n_leaps = deeper.logs, self.n_leaps + 1
+        self.stride, self.last_change = np.ones(len(self.logs)), np.zeros(len(self.logs))
+        return True
 
 
 def shape_constraints(terms: Terms) -> Floats:

@@ -2,13 +2,13 @@
 
 import numpy as np
 import scipy
-from scipy.special import betaln, xlogy
 
 from glmserve.core.arrays import Bools, Floats, product, total
 from glmserve.core.families.base import Family, is_whole, log_ratio_term
 from glmserve.core.families.distributions import Count, Distribution
 from glmserve.core.families.links import LinkName, Mean
 from glmserve.core.families.response import Response
+from glmserve.core.families.stirling import log_poisson_peak
 
 
 class Binomial(Family):
@@ -42,7 +42,7 @@ class Binomial(Family):
     def unit_deviance(self, y: Floats, mean: Mean, residual: Floats) -> Floats:
         rest = 1 - y
         if not y @ rest:  # every target is 0 or 1, and one log will do
-            return np.asarray(-2 * np.log(y * mean.value + rest * mean.complement))
+            return _binary_deviance(y * mean.value + rest * mean.complement, residual)
         return 2 * (log_ratio_term(y, mean.value, residual) + log_ratio_term(rest, mean.complement, -residual))
 
     def log_likelihood(self, response: Response, deviance: float, dispersion: float | None) -> float:
@@ -54,8 +54,9 @@ class Binomial(Family):
         wins, losses = trials * mixed.y, trials * (1 - mixed.y)
         if not (is_whole(wins) and is_whole(trials)):
             return np.nan
-        ways = -np.log1p(trials) - betaln(wins + 1, losses + 1)
-        return total(ways + xlogy(wins, mixed.y) + losses * np.log1p(-mixed.y), repeats) - deviance / 2
+        # A binomial count is one of two Poisson counts, given their sum.
+        at_own_mean = log_poisson_peak(wins) + log_poisson_peak(losses) - log_poisson_peak(trials)
+        return total(at_own_mean, repeats) - deviance / 2
 
     def distribution(self, mean: Mean, precision: Floats, dispersion: float) -> Distribution:
         trials = np.maximum(np.rint(precision), 1)
@@ -65,6 +66,19 @@ class Binomial(Family):
 
     def natural_parameter(self, mean: Mean) -> Floats:
         return np.asarray(np.log(mean.value) - np.log(mean.complement))
+
+
+def _binary_deviance(chance: Floats, residual: Floats) -> Floats:
+    """-2·log of the chance of what happened.
+
+    A chance near 1 has lost digits that 1 - |residual| still holds, and a large weight would magnify the loss. Adding
+    the difference restores them, at less cost than log1p.
+    """
+    result = 1 - chance
+    result -= np.abs(residual)
+    result += np.log(chance)
+    result *= -2
+    return result
 
 
 class Quasibinomial(Binomial):

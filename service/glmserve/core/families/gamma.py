@@ -2,13 +2,13 @@
 
 import numpy as np
 import scipy
-from scipy.special import gammaln
 
 from glmserve.core.arrays import Floats, total
 from glmserve.core.families.base import Family
 from glmserve.core.families.distributions import Distribution, Standard
 from glmserve.core.families.links import LinkName, Mean
 from glmserve.core.families.response import Response
+from glmserve.core.families.stirling import log_gamma_peak
 
 
 class Gamma(Family):
@@ -27,11 +27,13 @@ class Gamma(Family):
         return 2 / mean.value
 
     def unit_deviance(self, y: Floats, mean: Mean, residual: Floats) -> Floats:
-        return np.asarray(2 * (residual / mean.value - np.log(y / mean.value)))
+        # Both terms come from one rounded ratio, so that its rounding cancels along with them when y is close to μ.
+        ratio = y / mean.value
+        return np.asarray(2 * (ratio - 1 - np.log(ratio)))
 
     def log_likelihood(self, response: Response, deviance: float, dispersion: float | None) -> float:
         shape = np.divide(1, dispersion or deviance / response.total_weight)
-        at_own_mean = (shape * np.log(shape) - shape - gammaln(shape)) * response.total_weight
+        at_own_mean = log_gamma_peak(shape) * response.total_weight
         return float(at_own_mean - total(np.log(response.y), response.weight) - deviance * shape / 2)
 
     def distribution(self, mean: Mean, precision: Floats, dispersion: float) -> Distribution:

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import betaln, digamma, polygamma, xlog1py
 
 from glmserve.core.arrays import Floats, total
 from glmserve.core.families.base import log_ratio_term, tallied
@@ -11,6 +10,7 @@ from glmserve.core.families.distributions import Distribution
 from glmserve.core.families.links import LinkName, Mean
 from glmserve.core.families.poisson import Poisson, count_distribution
 from glmserve.core.families.response import Response
+from glmserve.core.families.stirling import log_gamma_peak, log_gamma_peak_derivatives, log_poisson_peak
 
 
 @dataclass(frozen=True)
@@ -38,15 +38,16 @@ class NegativeBinomial(Poisson):
     def unit_deviance(self, y: Floats, mean: Mean, residual: Floats) -> Floats:
         if self.theta == np.inf:
             return super().unit_deviance(y, mean, residual)
-        shifted = log_ratio_term(y + self.theta, mean.value + self.theta, residual)
-        return 2 * (log_ratio_term(y, mean.value, residual) - shifted)
+        # y·log(y/μ) and (y + θ)·log((y + θ)/(μ + θ)) cancel when μ is far above θ, so the logs of y are joined first.
+        theta, mu = self.theta, mean.value
+        joined = log_ratio_term(y, mu, residual * (theta / (y + theta)))
+        log_shifted = np.copysign(np.log1p(np.abs(residual) / (np.minimum(y, mu) + theta)), residual)
+        return np.asarray(2 * (joined - theta * log_shifted))
 
     def _at_own_mean(self, counts: Floats) -> Floats:
         if self.theta == np.inf:
             return super()._at_own_mean(counts)
-        theta, y = self.theta, np.where(counts > 0, counts, 1)
-        ways = -betaln(y, theta) - np.log(y)
-        return np.where(counts > 0, ways - xlog1py(y, theta / y) - theta * np.log1p(y / theta), 0)
+        return log_poisson_peak(counts) + (log_gamma_peak(self.theta) - log_gamma_peak(counts + self.theta))
 
     def distribution(self, mean: Mean, precision: Floats, dispersion: float) -> Distribution:
         if self.theta == np.inf:
@@ -69,11 +70,14 @@ class NegativeBinomial(Poisson):
             theta = np.exp(log_theta)
             if theta > 1e7 * max(response.mean, 1):  # the extra variance is then below rounding
                 return replace(self, theta=np.inf)
-            shrink = 1 / (mu + theta)
-            relative = (mu - y) * shrink
-            slope = (digamma(counts + theta) - digamma(theta)) @ tally + total(relative - np.log1p(mu / theta), weight)
-            bend = (polygamma(1, counts + theta) - polygamma(1, theta)) @ tally
-            bend = theta * (bend + total((mu / theta - relative) * shrink, weight)) + slope
+            # The derivatives in θ are those at each count's own mean, less those of half the deviance.
+            peaks = log_gamma_peak_derivatives(np.append(counts + theta, theta))
+            own_slope, own_bend = (peaks[:, -1:] - peaks[:, :-1]) @ tally
+            shifted = y + theta
+            ratio = shifted / (mu + theta)
+            gap = ratio - 1
+            slope = own_slope + total(np.log(ratio) - gap, weight)
+            bend = theta * (own_bend + total(gap * gap / shifted, weight)) + slope
             low, high = (log_theta, high) if slope > 0 else (low, log_theta)
             step = float(np.clip(-slope / bend if bend < 0 else 2 * np.sign(slope), -2, 2))
             log_theta = log_theta + step if low <= log_theta + step <= high else (low + high) / 2

@@ -2,13 +2,13 @@
 
 import numpy as np
 import scipy
-from scipy.special import gammaln, xlogy
 
 from glmserve.core.arrays import Bools, Floats
 from glmserve.core.families.base import Family, is_whole, log_ratio_term, tallied
 from glmserve.core.families.distributions import Count, Distribution
 from glmserve.core.families.links import LinkName, Mean
 from glmserve.core.families.response import Response
+from glmserve.core.families.stirling import log_poisson_peak
 
 
 def count_distribution(mu: Floats, precision: Floats, theta: Floats | float) -> Distribution:
@@ -47,9 +47,8 @@ class Poisson(Family):
         return float(self._at_own_mean(counts) @ weight) - deviance / 2 if is_whole(counts) else np.nan
 
     def _at_own_mean(self, counts: Floats) -> Floats:
-        """log P(Y = y) when μ = y. Stirling's series takes over where the direct form would cancel."""
-        direct = xlogy(counts, counts) - counts - gammaln(counts + 1)
-        return np.where(counts < 1e4, direct, -np.log(2 * np.pi * counts) / 2 - 1 / (12 * counts))
+        """log P(Y = y) when μ = y."""
+        return log_poisson_peak(counts)
 
     def distribution(self, mean: Mean, precision: Floats, dispersion: float) -> Distribution:
         # scipy's own Poisson quantiles are slow and fail in the far tail. This θ changes the variance by 1e-7.

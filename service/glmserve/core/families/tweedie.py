@@ -13,6 +13,8 @@ from glmserve.core.families.links import LinkName, Mean
 from glmserve.core.families.response import Response
 
 POWER_BOUNDS = (1.01, 1.99)
+# A deviance below this share of the terms that it is the difference of has lost too many digits.
+_CANCELLED = 1e-5
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,13 @@ class Tweedie(Family):
     def unit_deviance(self, y: Floats, mean: Mean, residual: Floats) -> Floats:
         a, b = self.power - 1, 2 - self.power
         fitted = (y * (2 / a) + mean.value * (2 / b)) / mean.value**a
-        return np.asarray(fitted - y / np.maximum(y, TINY) ** a * (2 / (a * b)))
+        deviance = np.asarray(fitted - y / np.maximum(y, TINY) ** a * (2 / (a * b)))
+        if len(close := np.flatnonzero(deviance < _CANCELLED * fitted)):
+            # With q = y/μ it is 2μᵇ·(q - 1 - (qᵇ - 1)/b)/a, which is slower but keeps its digits near q = 1.
+            mu = np.broadcast_to(mean.value, y.shape)[close]
+            ratio = y[close] / mu
+            deviance[close] = 2 / a * mu**b * (ratio - 1 - np.expm1(b * np.log(ratio)) / b)
+        return deviance
 
     def log_likelihood(self, response: Response, deviance: float, dispersion: float | None) -> float:
         return _Series(response, self.power).best(deviance, dispersion)[0]

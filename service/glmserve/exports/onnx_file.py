@@ -87,8 +87,22 @@ class _Builder:
                 return self.add("Gather", self.constant(node.data), self.add("Cast", first, to=TensorProto.INT64))
             case "remainder":
                 return self.add("Mod", first, *rest, fmod=1)
+            case "cos":
+                return self._cosine(first)
             case "add" | "and":
                 for other in rest:
                     first = self.add(node.operation.title(), first, other)
                 return first
         return self.add(_OPERATORS.get(node.operation, node.operation.title()), first, *rest)
+
+    def _cosine(self, x: str) -> str:
+        """Older versions of ONNX Runtime have Sin for doubles, but no Cos.
+
+        sin(x + π/2) would round a large angle, whereas halving and doubling are exact. 1 - 2·sin²(x/2) serves except
+        near a zero of the cosine, where it cancels and sin(2x)/(2·sin x) does not.
+        """
+        half, one, two = map(self.constant, (0.5, 1, 2))
+        of_half, sine = self.add("Sin", self.add("Mul", x, half)), self.add("Sin", x)
+        by_halving = self.add("Sub", one, self.add("Mul", two, self.add("Mul", of_half, of_half)))
+        by_doubling = self.add("Div", self.add("Sin", self.add("Mul", x, two)), self.add("Mul", two, sine))
+        return self.add("Where", self.add("Less", self.add("Abs", by_halving), half), by_doubling, by_halving)

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from glmserve.core.errors import RefusalError, quote
 from glmserve.core.graph import Node, in_order
+from glmserve.exports.postgresql_guards import guarded_templates
+from glmserve.exports.sql_names import POSTGRESQL_NAME_BYTES, as_compared, distinct_names
 from glmserve.schemas.exports import Dialect
 
 # SQLite's parser holds 100 open brackets and keywords, and PostgreSQL allows 1,664 columns.
@@ -25,10 +27,13 @@ _STANDARD = {
     "greatest": "GREATEST({0}, {1})",
     **{name: f"{name.upper()}({{0}})" for name in ("abs", "exp", "sqrt", "sin", "cos", "floor")},
 }
+_SQLITE_NUMBER = "CASE WHEN CAST({0} AS NUMERIC) = {0} THEN CAST({0} AS REAL) END"  # a bare cast reads '' as 0
+# A "single" is a 32-bit float. Through text it becomes the decimal that it was written as: 0.1, not 0.10000000149.
 _TEMPLATES: dict[Dialect, dict[str, str]] = {
     "sqlite": _STANDARD
     | {
-        "number": "CASE WHEN CAST({0} AS NUMERIC) = {0} THEN CAST({0} AS REAL) END",  # a bare cast reads '' as 0
+        "number": _SQLITE_NUMBER,
+        "single": _SQLITE_NUMBER,
         "datetime": "(ROUND((JULIANDAY({0}) - 2440587.5) * 86400000) / 86400000)",
         "least": "MIN({0}, {1})",
         "greatest": "MAX({0}, {1})",
@@ -37,12 +42,14 @@ _TEMPLATES: dict[Dialect, dict[str, str]] = {
     "duckdb": _STANDARD
     | {
         "number": "NULLIF(CAST({0} AS DOUBLE), CAST('NaN' AS DOUBLE))",  # here NaN is greater than every number
+        "single": "NULLIF(CAST(CAST({0} AS TEXT) AS DOUBLE), CAST('NaN' AS DOUBLE))",
         "datetime": "(EPOCH({0}) / 86400)",
         "remainder": "({0} % NULLIF({1}, 0))",
     },
     "postgresql": _STANDARD
     | {
         "number": "NULLIF(CAST({0} AS DOUBLE PRECISION), 'NaN')",
+        "single": "NULLIF(CAST(CAST({0} AS TEXT) AS DOUBLE PRECISION), 'NaN')",
         "datetime": "(CAST(EXTRACT(EPOCH FROM {0}) AS DOUBLE PRECISION) / 86400)",
         "remainder": "({0} - TRUNC({0} / NULLIF({1}, 0)) * {1})",
     },
@@ -59,9 +66,9 @@ class _Text(NamedTuple):
 
 def as_sql(results: Mapping[str, Node], table: str, dialect: Dialect, *, lower_case: bool) -> str:
     """The table's columns, and then the results."""
-    _refuse_what_case_would_confuse(in_order(results.values()), dialect, lower_case)
+    _refuse_what_would_be_confused(in_order(results.values()), dialect, lower_case)
     source = ".".join(map(_identifier, table.split(".")))
-    names = [_identifier(name) for name in results]
+    names = [_identifier(name) for name in distinct_names(results, dialect)]
     if dialect == "duckdb":  # it would answer a subquery in each row by a join, and lose the rows' order
         writer = _Writer(dialect, "", lower_case, results.values())
         shown = f"* EXCLUDE ({', '.join(writer.staged)})" if writer.staged else "*"
@@ -79,10 +86,13 @@ def as_sql(results: Mapping[str, Node], table: str, dialect: Dialect, *, lower_c
     return f"SELECT source.*, {', '.join(columns)}\nFROM {source} AS source\n"
 
 
-def _refuse_what_case_would_confuse(nodes: Collection[Node], dialect: Dialect, lower_case: bool) -> None:
+def _refuse_what_would_be_confused(nodes: Collection[Node], dialect: Dialect, lower_case: bool) -> None:
     names = [node.data[0] for node in nodes if node.operation == "column"]
     if dialect != "postgresql" and len({name.lower() for name in names}) < len(names):
         raise RefusalError("invalid_request", f"Two columns differ only in case, which {dialect} ignores. Rename one.")
+    if dialect == "postgresql" and len({as_compared(name, dialect) for name in names}) < len(set(names)):
+        problem = f"Two columns differ only after {POSTGRESQL_NAME_BYTES} bytes, where postgresql cuts a name."
+        raise RefusalError("invalid_request", f"{problem} Rename one.")
     letters = "".join(str(node.data) for node in nodes if node.operation in ("position", "text"))
     if dialect == "sqlite" and lower_case and any(letter.islower() and not letter.isascii() for letter in letters):
         problem = "SQLite changes the case of ASCII letters only, so it cannot follow `letter_case`."
@@ -106,6 +116,10 @@ class _Writer:
         self.texts: dict[Node, _Text] = {}
         self.staged: list[str] = []
         self._uses = in_order(outputs)
+        self._guards = guarded_templates(self._uses) if dialect == "postgresql" else {}
+        for node, template in self._guards.items():  # a guard may name an argument several times
+            for place, argument in enumerate(node.arguments):
+                self._uses[argument] += template.count(f"{{{place}}}") - 1
         for node, n_uses in self._uses.items():
             parts = [self.texts[argument] for argument in node.arguments]
             depth, step = max((p.depth for p in parts), default=0) + 1, max((p.step for p in parts), default=0)
@@ -135,6 +149,8 @@ class _Writer:
         return f"{digits}::float8" if self._dialect == "postgresql" else digits
 
     def _written(self, node: Node, parts: list[str]) -> str:
+        if node in self._guards:
+            return self._guards[node].format(*parts)
         match node.operation:
             case "number" | "text":
                 return self._literal(node.data)

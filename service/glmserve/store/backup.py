@@ -7,7 +7,8 @@ from pathlib import Path
 
 from glmserve.core.errors import RefusalError
 from glmserve.store.connections import SQLITE_FILE
-from glmserve.store.folder import make_durable
+from glmserve.store.folder import KEY_FILE, make_durable
+from glmserve.store.privacy import create_private
 
 _NAMED_FILES = """
     SELECT 'datasets/' || id || '.arrow' FROM datasets WHERE rows IS NULL
@@ -24,6 +25,7 @@ def back_up(source: Path, copy: Path) -> list[str]:
     for folder in (copy, copy / "datasets", copy / "results"):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     draft, lost, before = copy / "unfinished.sqlite", list[str](), None
+    create_private(draft)
     while lost != before:  # a file that has gone was deleted meanwhile, if a new snapshot no longer names it
         try:
             with closing(sqlite3.connect(source / SQLITE_FILE)) as live, closing(sqlite3.connect(draft)) as snapshot:
@@ -34,7 +36,7 @@ def back_up(source: Path, copy: Path) -> list[str]:
         before, lost = lost, [name for name in names if not _copied(source / name, copy / name)]
     for stale in {*copy.glob("*/*")} - {copy / name for name in names}:
         stale.unlink()
-    _copied(source / "api-key", copy / "api-key")
+    _copied(source / KEY_FILE, copy / KEY_FILE)
     make_durable(draft.rename(copy / SQLITE_FILE))
     return lost
 
@@ -43,7 +45,10 @@ def _copied(file: Path, copy: Path) -> bool:
     """The store's files never change."""
     try:
         if not copy.exists():
-            shutil.copy2(file, copy)
+            with file.open("rb") as original:
+                create_private(copy)
+                with copy.open("wb") as written:
+                    shutil.copyfileobj(original, written)
             make_durable(copy)
     except FileNotFoundError:
         return False

@@ -10,6 +10,9 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from glmserve.store.privacy import make_private
+
+KEY_FILE = "api-key"
 # Held back so that a full disk still has room for the records of a delete.
 _RESERVE_BYTES = 2**22
 _PENDING = ".pending"
@@ -25,8 +28,10 @@ class Folder:
         self.scratch = self.path / "scratch" / self.owner
         if self.path.exists():  # opening the database needs a little room too
             self._free_reserve()
-        for folder in (self.path, self.scratch.parent, self.path / "datasets", self.path / "results"):
+        subfolders = self.scratch.parent, self.path / "datasets", self.path / "results"
+        for folder in (self.path, *subfolders):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        make_private(*subfolders, self.path / KEY_FILE)  # The folder itself may be the operator's, and keeps its mode.
         self._lock = self._lock_of(self.owner)
         self._lock.acquire()
         self.scratch.mkdir(mode=0o700)

@@ -2,10 +2,13 @@
 
 import os
 import shutil
+import signal
 import subprocess
 import tempfile
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+
+import psutil
 
 from harness import free_port
 
@@ -15,22 +18,42 @@ def programs():
     return found and Path(found).parent
 
 
+@contextmanager
+def paused(process):
+    process.send_signal(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        process.send_signal(signal.SIGCONT)
+
+
 class Postgres:
     def __init__(self, folder):
-        self._folder, self._port = folder, free_port()
-        self.url = f"postgresql://tester@127.0.0.1:{self._port}/"
+        self._folder, self.port = folder, free_port()
+        self.url = f"postgresql://tester@127.0.0.1:{self.port}/"
 
     def run(self, program, *arguments):
         user = "nobody" if os.geteuid() == 0 else None  # it refuses to run as root
         subprocess.run([programs() / program, *arguments], user=user, cwd="/", check=True, stdout=subprocess.DEVNULL)
 
     def control(self, action):
-        options = f"-p {self._port} -c listen_addresses=127.0.0.1 -c unix_socket_directories= -c fsync=off"
+        options = f"-p {self.port} -c listen_addresses=127.0.0.1 -c unix_socket_directories= -c fsync=off"
         self.run("pg_ctl", action, "-w", "-D", self._folder, "-l", f"{self._folder}/log", "-o", options)
 
-    def new_database(self):
+    @contextmanager
+    def frozen(self):
+        """The first process stops first, so that it starts no others."""
+        first = psutil.Process(int(Path(self._folder, "postmaster.pid").read_text().split()[0]))
+        with paused(first), ExitStack() as others:
+            for child in first.children():
+                with suppress(psutil.NoSuchProcess):
+                    others.enter_context(paused(child))
+            yield
+
+    def new_database(self, encoding="UTF8"):
         name = f"test_{os.urandom(4).hex()}"
-        self.run("createdb", "-h", "127.0.0.1", "-p", str(self._port), "-U", "tester", name)
+        place = "-h", "127.0.0.1", "-p", str(self.port), "-U", "tester"
+        self.run("createdb", *place, "--encoding", encoding, "--template", "template0", name)
         return self.url + name
 
 

@@ -28,6 +28,7 @@ class Settings(BaseSettings, Limits):
     port: int = Field(8000, ge=0, le=65_535, description="The port to listen on.")
     api_key: SecretStr | None = Field(None, description="Made for any `host` but loopback, if not given.")
     store: SecretStr = Field(SecretStr("sqlite"), description="`sqlite`, `memory`, or a PostgreSQL URL.")
+    store_seconds: float = Field(10, ge=0.1, le=10**6, description="How long a call waits for the store's database.")
     data_dir: Path = Field(Path("glmserve-data"), description="The folder of the store's files.")
     root_path: str = Field(
         "", pattern=r"^(/[\w~-][\w.~-]*)*$", description="A proxy's path prefix, such as /models-api."

@@ -51,7 +51,8 @@ class Database:
         self._most_bytes = settings.max_memory_store_size if in_memory else None
         try:
             self.connections = Connections(
-                None if in_memory else self.folder.path / SQLITE_FILE if place == "sqlite" else place
+                None if in_memory else self.folder.path / SQLITE_FILE if place == "sqlite" else place,
+                settings.store_seconds,
             )
         except BaseException:
             self.folder.close()
@@ -228,7 +229,7 @@ class Database:
     def _is_recorded(self, identifier: str) -> bool:
         found = sql.exists().where(datasets.c.id == identifier)
         result = sql.exists().where(jobs.c.id == identifier, jobs.c.status == "succeeded")
-        with self.connections.reading() as connection:
+        with self.connections.writing() as connection:  # The lock waits out a commit that is still on its way.
             return bool(connection.scalar(sql.select(found | result)))
 
     def _read(self, table: sql.Table, identifier: str, *columns: sql.ColumnElement[Any]) -> Sequence[Any]:

@@ -22,13 +22,17 @@ DataDir = Annotated[Path | None, option("The folder of the store.", "glmserve-da
 def settings_from(**flags: Any) -> "Settings":
     from pydantic import ValidationError
 
+    from glmserve.caches import find_cache_folders
     from glmserve.core.options import describe
     from glmserve.settings import Settings
 
     try:
-        return Settings(**{name: value for name, value in flags.items() if value is not None})
+        settings = Settings(**{name: value for name, value in flags.items() if value is not None})
     except ValidationError as error:
         raise typer.BadParameter(describe(error, dict.fromkeys(Settings.model_fields))) from None
+    with plain_errors():
+        find_cache_folders(settings.data_dir)
+    return settings
 
 
 @contextmanager

@@ -83,10 +83,10 @@ def session(url: str | None, data_dir: Path | None, as_json: bool, model: str = 
     try:
         with plain_errors(), warnings.catch_warnings(action="ignore", category=GlmserveWarning), ExitStack() as stack:
             if url is None:
+                settings = settings_from(data_dir=data_dir, store="memory" if _is_file(model) else None)
                 from glmserve.cli.embedded import Embedded
 
-                store = "memory" if _is_file(model) else None
-                client = Client(transport=Embedded(settings_from(data_dir=data_dir, store=store)), retries=0)
+                client = Client(transport=Embedded(settings), retries=0)
             else:
                 client = Client(url, retries=3)
             gc.freeze()

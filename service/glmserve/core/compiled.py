@@ -10,6 +10,11 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from glmserve.caches import find_cache_folders
+
+find_cache_folders()
+numba.core.config.reload_config()  # numba read its variables when it was imported.
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _ARGUMENT = re.compile(r"(out )?(list of )?(f8|u4|i8)(\[[:,]+\])?")

@@ -1,6 +1,7 @@
 """One method for each route. Keyword arguments are the fields of the request, under their own names."""
 
 import os
+import ssl
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Literal, Self
 from urllib.parse import quote, urlsplit
@@ -36,14 +37,21 @@ class Client:
         *,
         timeout: float | None = None,
         retries: int = 4,
+        verify: str | os.PathLike[str] | ssl.SSLContext | None = None,
         transport: httpx.BaseTransport | None = None,
     ) -> None:
-        """The key is by default GLMSERVE_API_KEY. `timeout` bounds each wait for the server, in seconds."""
+        """The key is by default GLMSERVE_API_KEY. `timeout` bounds each wait for the server, in seconds.
+
+        `verify` is a file of the certificate authorities to trust for HTTPS, in place of the usual ones.
+        """
+        if isinstance(verify, str | os.PathLike):
+            verify = ssl.create_default_context(cafile=verify)
         url, key = url if "://" in url else f"http://{url}", (api_key or os.environ.get("GLMSERVE_API_KEY", "")).strip()
         http = httpx.Client(
             base_url=url,
             headers={"Authorization": f"Bearer {key}"} if key else {},
             timeout=httpx.Timeout(timeout, connect=10),
+            verify=verify or True,
             transport=transport,
             trust_env=urlsplit(url).hostname not in ("127.0.0.1", "localhost", "::1"),  # a proxy has no way to these
         )

@@ -2,6 +2,7 @@
 
 import random
 import secrets
+import ssl
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,6 +14,7 @@ import orjson
 Progress = Callable[[float], None]
 
 _WORTH_REPEATING = ("busy", "store_unavailable", "interrupted", "unreachable")
+_PROXY_CODES = {429: "unreachable", 502: "unreachable", 503: "unreachable", 504: "timed_out"}
 _LONGEST_WAIT, _LONGEST_POLL = 30.0, 0.25
 
 
@@ -47,8 +49,14 @@ class Connection:
                 response = self.http.request(
                     method, path, headers=headers, extensions={"progress": progress}, **options
                 )
+            except httpx.ReadTimeout:
+                remedy = "Raise the client's `timeout`, or give `progress` so that the call runs as a job."
+                problem = {"code": "timed_out", "detail": f"{self.http.base_url} did not answer in time. {remedy}"}
             except (httpx.NetworkError, httpx.TimeoutException, httpx.RemoteProtocolError) as error:
                 problem = {"code": "unreachable", "detail": f"No answer from {self.http.base_url}: {error}"}
+                if _is_untrusted(error):
+                    detail = f"{self.http.base_url} is not trusted: {error}. Give its authority's file as `verify`."
+                    raise GlmserveError({**problem, "detail": detail}) from None
             else:
                 if response.status_code == 202 and progress:
                     return self._followed(f"/jobs/{response.json()['job_id']}", progress)
@@ -56,7 +64,7 @@ class Connection:
                     return response
                 problem, asked = _problem_in(response), response.headers.get("retry-after", "")
                 wait = float(asked) if asked.isdecimal() else 0.0
-            if attempt >= self._retries or problem["code"] not in _WORTH_REPEATING:
+            if attempt >= self._retries or not _is_worth_repeating(problem["code"], path):
                 raise GlmserveError(problem)
             time.sleep(min(wait + random.uniform(0.1, 0.3) * 2**attempt, _LONGEST_WAIT))
             attempt += 1
@@ -76,12 +84,22 @@ class Connection:
                 self.http.delete(job)
 
 
+def _is_worth_repeating(code: str, path: str) -> bool:
+    """Work that ran out of time would only do so again. Asking after a job starts no work."""
+    return code in _WORTH_REPEATING or (code == "timed_out" and path.startswith("/jobs/"))
+
+
+def _is_untrusted(error: BaseException | None) -> bool:
+    while error is not None and not isinstance(error, ssl.SSLCertVerificationError):
+        error = error.__cause__ or error.__context__
+    return error is not None
+
+
 def _problem_in(response: httpx.Response) -> dict[str, Any]:
     if response.headers.get("content-type") == "application/problem+json":
         return dict(response.json())
-    code = "unreachable" if response.status_code in (429, 502, 503, 504) else "http_error"  # as a proxy answers
     return {
-        "code": code,
+        "code": _PROXY_CODES.get(response.status_code, "http_error"),
         "status": response.status_code,
         "detail": f"{response.url.host} answered {response.status_code}.",
     }

@@ -6,13 +6,13 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from glmserve.cluster.fingerprint import FINGERPRINT, MismatchError, require_same
 from glmserve.cluster.shipping import Shipper, forget
 from glmserve.core import progress
 from glmserve.core.design.block import Block
@@ -21,6 +21,7 @@ from glmserve.core.errors import ClusterError
 from glmserve.settings import Settings
 
 _CONNECT_SECONDS, _PATIENCE_SECONDS = 5, 20
+_INSTALL_ALIKE = "Install what the server has on each worker, and restart them."
 _clients: dict[str, Any] = {}
 
 
@@ -36,7 +37,7 @@ class Cluster:
         try:
             for part, blocks in enumerate(design.partitions):  # a worker gets the same rows each time, and keeps them
                 place = {"workers": [workers[part * len(workers) // n_parts]], "allow_other_workers": True}
-                futures.append(client.submit(_partial_sums, _version(), message, blocks, last, pure=False, **place))
+                futures.append(client.submit(_partial_sums, FINGERPRINT, message, blocks, last, pure=False, **place))
             for future in futures:
                 yield self._result(client, future)
         finally:
@@ -83,15 +84,12 @@ class Cluster:
                 self._workers(client)
             except FileNotFoundError:
                 raise self._failure("cannot see the data folder. Its workers need it at the same path.") from None
+            except MismatchError as error:
+                raise self._failure(f"has a worker with {error}. {_INSTALL_ALIKE}") from None
             except ImportError:
-                raise self._failure(f"needs glmserve {_version()} on each of its workers.") from None
+                raise self._failure(f"has a worker with another glmserve, or none. {_INSTALL_ALIKE}") from None
             except Exception as error:
                 raise self._failure(f"could not finish the work ({type(error).__name__}). See its logs.") from None
-
-
-@cache
-def _version() -> str:
-    return version("glmserve")
 
 
 @cache
@@ -103,10 +101,9 @@ def _prepare_process() -> None:
             ctypes.CDLL(None).mallopt(setting, size)
 
 
-def _partial_sums(sender: str, message: bytes, blocks: slice, last: bool) -> list[Any]:
+def _partial_sums(sender: dict[str, str], message: bytes, blocks: slice, last: bool) -> list[Any]:
     """Runs on a Dask worker."""
-    if sender != _version():
-        raise ImportError
+    require_same(sender)
     design, function = pickle.loads(message)
     _prepare_process()
     with np.errstate(all="ignore"):

@@ -2,6 +2,7 @@
 
 import os
 import socket
+import ssl
 import subprocess
 import sys
 import time
@@ -61,14 +62,16 @@ def free_port():
 
 
 class Server:
-    def __init__(self, data_dir, **settings):
-        """`settings` become GLMSERVE_ variables."""
+    def __init__(self, data_dir, *, launcher=(), **settings):
+        """`settings` become GLMSERVE_ variables. `launcher` is a command that is given the server's to run."""
         port = free_port()
         variables = {f"GLMSERVE_{name.upper()}": str(value) for name, value in settings.items()}
         command = [sys.executable, "-m", "glmserve", "serve", "--port", str(port), "--data-dir", str(data_dir)]
-        self.process = subprocess.Popen(command, env=os.environ | variables)
-        self.url = f"http://127.0.0.1:{port}"
-        self.api = Api(base_url=self.url, timeout=120, trust_env=False)
+        self.process = subprocess.Popen([*launcher, *command], env=os.environ | variables)
+        certificate, self.port = settings.get("tls_certificate"), port
+        self.url = f"{'https' if certificate else 'http'}://127.0.0.1:{port}"
+        trusted = ssl.create_default_context(cafile=certificate) if certificate else False
+        self.api = Api(base_url=self.url, timeout=120, trust_env=False, verify=trusted)
 
     def workers(self):
         return [child for child in psutil.Process(self.process.pid).children() if "spawn_main" in str(child.cmdline())]

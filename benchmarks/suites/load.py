@@ -2,11 +2,15 @@
 
 import io
 import random
+import resource
+import selectors
+import socket
 import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from multiprocessing import get_context
 
@@ -26,6 +30,7 @@ from benchmarks.summary import Result
 from benchmarks.workloads import POISSON_FACTORS, TARGET
 
 GROUP, SOAK_MINUTES = "Scoring and load", 10
+_IDLE_CONNECTIONS = 2000
 _ASYNC = (("Prefer", "respond-async"),)
 
 
@@ -52,6 +57,18 @@ def scoring(context: Context) -> Iterator[Result]:
     shown = f"{ours:,.0f} a second"
     yield Result(GROUP, "One row of 13 inputs", shown, f"0.3 × {idle:,.0f} a second for `/health`", ours / idle / 0.3)
     yield Result(GROUP, "Its p99 beside large fits and JSON uploads", report.duration(slowest), "50 ms", 0.05 / slowest)
+    in_csv = Request(
+        "POST",
+        f"/predict?model_id={model['model_id']}&interval=prediction",
+        frame.drop(TARGET).head(1).write_csv().encode(),
+        "text/csv",
+        (("Accept", "text/csv"),),
+    )
+    with _hostile_callers(client, context.stored_fit(POISSON_FACTORS, frame)):
+        for case, request in (("One row", one_row), ("One row in CSV, with an interval", in_csv)):
+            slowest = _latency_beside(client, request, [])
+            beside = f"p99 beside endless jobs, stalled uploads and {_IDLE_CONNECTIONS:,} idle connections"
+            yield Result(GROUP, f"{case}: {beside}", report.duration(slowest), "50 ms", 0.05 / slowest)
     if context.field.enabled:
         theirs = with_mlserver.one_row_rate(POISSON_FACTORS, frame.head(50_000), context.folder / "mlserver")
         yield Result(GROUP, "One row, against MLServer", shown, f"{theirs:,.0f} a second", ours / theirs, 15)
@@ -70,7 +87,7 @@ def _latency_beside(client: Client, request: Request, load: list[Request]) -> fl
             own.send(heavy)
             own.delete_created()
 
-    with ThreadPoolExecutor(len(load)) as pool:
+    with ThreadPoolExecutor(len(load) + 1) as pool:
         loads, until = [pool.submit(repeat, heavy) for heavy in load], time.monotonic() + 10
         while time.monotonic() < until:
             seconds.append(timing.once(lambda: client.send(request)).seconds)
@@ -79,6 +96,40 @@ def _latency_beside(client: Client, request: Request, load: list[Request]) -> fl
     for running in loads:
         running.result()
     return float(np.quantile(seconds, 0.99))
+
+
+@contextmanager
+def _hostile_callers(client: Client, fit: Json) -> Iterator[None]:
+    """More jobs than there are workers, and connections that are opened again as the server closes them."""
+    solver = {"type": "gradient_descent", "learning_rate": 1e-12, "max_iterations": 1_000_000}
+    endless = Request("POST", "/fit", orjson.dumps({**fit, "solver": solver}), headers=_ASYNC)
+    jobs = [orjson.loads(client.exchange(endless)[1])["job_id"] for _ in range(8)]
+    holder = get_context("fork").Process(target=_hold_connections, args=(client.port,))
+    holder.start()
+    try:
+        time.sleep(2)
+        yield
+    finally:
+        holder.kill()
+        for job in jobs:
+            client.exchange(Request("DELETE", f"/jobs/{job}"))
+
+
+def _hold_connections(port: int) -> None:
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    stalled = b"POST /datasets HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9000000\r\n\r\n" + b"1,2\n" * 50_000
+    with selectors.DefaultSelector() as selector:
+
+        def connect(greeting: bytes) -> None:
+            (connection := socket.create_connection((HOST, port))).sendall(greeting)
+            selector.register(connection, selectors.EVENT_READ, greeting)
+
+        for greeting in [stalled] * 50 + [b""] * _IDLE_CONNECTIONS:
+            connect(greeting)
+        while True:
+            for key, _ in selector.select():
+                selector.unregister(key.fileobj).fileobj.close()
+                connect(key.data)
 
 
 def _glum_seconds(frame: pl.DataFrame) -> float:

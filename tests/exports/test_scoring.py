@@ -83,6 +83,7 @@ def rows(n, seed, stretch=1):
             "z": stretch * rng.normal(size=n),
             "u": rng.uniform(0.01, 0.99, n),
             "k": rng.integers(1, 5, n),
+            "dose": np.resize(np.float32([0.1, 0.2, 1000.7]), n),
             "flag": rng.random(n) < 0.5,
             "day": pd.Timestamp("2024-02-29") + pd.to_timedelta(rng.integers(-9000, 9000, n) * stretch**3, unit="h"),
             "start": pd.to_datetime(rng.choice(["2024-01-01", "2024-02-01", "2024-03-01"], n)),
@@ -117,7 +118,10 @@ def in_duckdb(query, _):
 
 def in_postgresql(query, request):
     kinds = {"f": "float8", "i": "integer", "b": "boolean", "M": "timestamp", "O": "text"}
-    columns = (f'"{name.replace(chr(34), 2 * chr(34))}" {kinds[kind.kind]}' for name, kind in NEW.dtypes.items())
+    columns = (
+        f'"{name.replace(chr(34), 2 * chr(34))}" {"real" if kind == "f4" else kinds[kind.kind]}'
+        for name, kind in NEW.dtypes.items()
+    )
     with psycopg.connect(request.getfixturevalue("postgres").url + "postgres") as database:
         database.execute(f"CREATE TEMPORARY TABLE data ({', '.join(columns)}); SET jit = off")
         database.cursor().executemany(f"INSERT INTO data VALUES ({', '.join(['%s'] * NEW.shape[1])})", records(NEW))
@@ -177,6 +181,11 @@ def test_functions(agrees):
 def test_labels_that_are_computed(agrees):
     agrees(formula="y ~ interaction(h, k / 2, flag) + random_effect(h:start) + cut(x, 3, labels = c('a', 'b', 'c'))")
     agrees(formula="y ~ factor(k, 1:3, c('low', 'low', 'high')) + factor(ifelse(z > -1, h, NA))")
+
+
+def test_singles_are_the_decimals_that_they_were_written_as(agrees, request):
+    # SQLite has no such type, so it holds what it is given.
+    agrees(formula="y ~ dose" if "sqlite" in request.node.name else "y ~ factor(dose) + x:I(dose <= 0.2)")
 
 
 def test_categories_and_marks_for_gaps(agrees):

@@ -19,9 +19,9 @@ from glmserve.api.usage import usage_of
 from glmserve.core.errors import RefusalError
 from glmserve.schemas.keys import KeyInfo
 from glmserve.settings import Settings
+from glmserve.store.folder import KEY_FILE
 from glmserve.store.keys import KEY_PREFIX, digest
 
-KEY_FILE = "api-key"
 # These hold nothing of any user's.
 OPEN_PATHS = frozenset({"/", "/health", "/ready", "/openapi.json", "/docs"})
 ASSETS = "/assets/"

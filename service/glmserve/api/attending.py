@@ -84,7 +84,7 @@ class Attendant:
         return message
 
     def _settle(self, dataset_id: str) -> None:
-        with suppress(RefusalError):  # the file stays marked, and is settled once this server has gone
+        with suppress(RefusalError):  # the store settles it later
             self.store.settle(dataset_id)
 
     def _answer(self, method: str, arguments: tuple[Any, ...], watch: Watch) -> Any:

@@ -168,7 +168,7 @@ class Jobs:
                     await asyncio.to_thread(self._records.put_result, job_id, reply.content)
                     await _patiently(self._records.end, job_id, "succeeded", outcome)
                 finally:
-                    with suppress(RefusalError):  # the file stays marked, and is settled once this server has gone
+                    with suppress(RefusalError):  # the store settles it later
                         await asyncio.to_thread(self._store.settle, job_id)
         finally:
             discard(reply.content)

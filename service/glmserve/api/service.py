@@ -47,7 +47,7 @@ class Service:
     jobs: Jobs
     models: ModelCache
     keys: Recent[dict[str, KeyInfo]]
-    pulse: Recent[bool]
+    pulse: Recent[None]
     size: Recent[int]
     context: Context
     metrics: Metrics
@@ -137,7 +137,7 @@ async def running(settings: Settings, store: Database, metrics: Metrics) -> Asyn
                 jobs,
                 models,
                 keys=Recent(lambda _: Keys(store.connections).by_digest(), lookups, outage),
-                pulse=Recent(store.has, lookups, 0),
+                pulse=Recent(lambda _: store.ping(), lookups, 0),
                 size=Recent(lambda _: store.size(), lookups, float("inf")),
                 context=Context(store, settings, store.folder.scratch),
                 metrics=metrics,

@@ -7,12 +7,13 @@ from typing import Any, cast
 
 import uvicorn
 
-from glmserve.api.access import KEY_FILE, needs_key_file
+from glmserve.api.access import needs_key_file
 from glmserve.api.app import create_app
 from glmserve.api.connections import KEEP_ALIVE_SECONDS, Connections
 from glmserve.core.errors import RefusalError
 from glmserve.settings import Settings
 from glmserve.store.database import Database
+from glmserve.store.folder import KEY_FILE
 
 _log = logging.getLogger("glmserve")
 

@@ -60,6 +60,7 @@ def work(connection: Connection, settings: Settings, drafts: Path, only_scores: 
     warm_up()
     if settings.dask is not None:
         import_module("distributed")
+        import_module("glmserve.cluster.remote")  # it takes the digest of the code that is running
     if not only_scores and hasattr(os, "nice"):  # when the cores are all busy, scoring and the server come first
         os.nice(_NICENESS)
     # Parsing a large JSON body makes millions of objects, and the collector would walk them again and again.

@@ -63,11 +63,25 @@ class _Builder:
         self.constants.append(numpy_helper.from_array(np.array(values, kind), name))
         return name
 
+    def as_written(self, x: str) -> str:
+        """A float32 that was widened becomes the decimal of six or seven digits that explains it, as in /predict."""
+
+        def narrowed(value: str) -> str:
+            return self.add("Cast", self.add("Cast", value, to=TensorProto.FLOAT), to=TensorProto.DOUBLE)
+
+        exponent = self.add("Floor", self.add("Div", self.add("Log", self.add("Abs", x)), self.constant(np.log(10))))
+        result = x
+        for n_digits in (7, 6):
+            scale = self.add("Pow", self.constant(10), self.add("Sub", self.constant(n_digits - 1), exponent))
+            decimal = self.add("Div", self.add("Round", self.add("Mul", x, scale)), scale)
+            result = self.add("Where", self.add("Equal", narrowed(decimal), x), decimal, result)
+        return result
+
     def built(self, node: Node) -> str:
         first, *rest = [self.names[argument] for argument in node.arguments] or [""]
         match node.operation:
             case "column":
-                return str(node.data[0])
+                return self.as_written(node.data[0]) if node.data[1] == "single" else str(node.data[0])
             case "number" | "text":
                 return self.constant([[node.data]], object if node.operation == "text" else np.float64)
             case "position":

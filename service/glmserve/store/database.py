@@ -20,7 +20,7 @@ from glmserve.store.connections import SQLITE_FILE, Connections
 from glmserve.store.folder import Folder
 from glmserve.store.interface import NewDataset, NewModel, Receipt, RepeatedKeyError, is_model_id, unpacked
 from glmserve.store.jobs import update_open
-from glmserve.store.schema import aliases, dataset_tags, datasets, idempotency_keys, jobs, models, tags
+from glmserve.store.schema import aliases, dataset_tags, datasets, idempotency_keys, jobs, models, store_format, tags
 
 Page = tuple[list[Any], str | None]
 
@@ -48,6 +48,7 @@ class Database:
         place = settings.store.get_secret_value()
         in_memory = place == "memory"
         self.folder = Folder(None if in_memory else settings.data_dir)
+        self._unsettled: set[str] = set()
         self._most_bytes = settings.max_memory_store_size if in_memory else None
         try:
             self.connections = Connections(
@@ -61,6 +62,8 @@ class Database:
 
     def tidy(self) -> None:
         self.folder.sweep(self._is_recorded)
+        for identifier in self._unsettled.copy():
+            self.settle(identifier)
         with self.folder.using_reserve():
             self.connections.erase_log()
 
@@ -84,10 +87,14 @@ class Database:
         with self.connections.reading() as connection:
             return int(connection.scalar(sql.text("SELECT pg_database_size(current_database())"))) + self.folder.size()
 
-    def has(self, identifier: str) -> bool:
-        """Whether a model or a dataset of this ID is stored."""
-        table = models if is_model_id(identifier) else datasets
+    def ping(self) -> None:
         with self.connections.reading() as connection:
+            connection.execute(sql.select(store_format))
+
+    def has(self, identifier: str) -> bool:
+        """Whether a model or a dataset of this ID is stored. Under the write lock no earlier commit is still open."""
+        table = models if is_model_id(identifier) else datasets
+        with self.connections.writing() as connection:
             return bool(connection.scalar(sql.select(sql.exists().where(table.c.id == identifier))))
 
     def dataset_path(self, dataset_id: str) -> Path:
@@ -95,7 +102,9 @@ class Database:
 
     def settle(self, identifier: str) -> None:
         """Remove a file that `dataset_path` gave out, unless a record names it."""
+        self._unsettled.add(identifier)  # should the database be away, `tidy` tries again
         self.folder.settle(identifier, keep=self._is_recorded(identifier))
+        self._unsettled.discard(identifier)
 
     def add(self, dataset: NewDataset | None, model: NewModel | None, receipt: Receipt) -> None:
         rows = dataset.rows if dataset is not None and isinstance(dataset.rows, bytes) else None

@@ -2,6 +2,7 @@
 
 import asyncio
 import heapq
+import socket
 import ssl
 import time
 from collections import defaultdict
@@ -47,8 +48,9 @@ class Connections:
         self.open: set[Connection] = set()
         self._timer: asyncio.TimerHandle | None = None
 
-    def protocol(self, **options: Any) -> "Connection":
-        return Connection(self, **options)
+    def protocol(self, **options: Any) -> asyncio.Protocol:
+        connection = Connection(self, **options)
+        return connection if self.tls is None else _BeforeHandshake(connection)
 
     def admit(self, connection: "Connection") -> bool:
         if len(self.open) >= self.most:
@@ -75,6 +77,19 @@ class Connections:
         self._timer = asyncio.get_running_loop().call_later(_SWEEP_SECONDS, self._sweep) if self.open else None
 
 
+class _BeforeHandshake(asyncio.Protocol):
+    """A listener's own TLS shows a connection only after its handshake, so silent ones would escape the bound."""
+
+    def __init__(self, connection: "Connection") -> None:
+        self._connection = connection
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        try:
+            self._connection.begin_handshake(transport.get_extra_info("socket"))
+        finally:
+            transport.abort()
+
+
 class Connection(HttpToolsProtocol):
     def __init__(self, everyone: Connections, **options: Any) -> None:
         super().__init__(**options)
@@ -83,31 +98,27 @@ class Connection(HttpToolsProtocol):
         self.since = time.monotonic()
         self._n_header_bytes = self._n_unsent = 0
         self._last_sent = self.since
-        self._early = b""  # what arrives with the end of a TLS handshake
+
+    def begin_handshake(self, accepted: socket.socket) -> None:
+        """On a copy of the socket, which lives on once the listener's own is closed."""
+
+        def after(handshake: asyncio.Task[Any]) -> None:
+            if handshake.cancelled() or handshake.exception():
+                self._everyone.open.discard(self)
+                copy.close()
+
+        copy = accepted.dup()
+        self._handshake = self.loop.create_task(
+            self.loop.connect_accepted_socket(lambda: self, copy, ssl=self._everyone.tls)
+        )
+        self._handshake.add_done_callback(after)
+        if not self._everyone.admit(self):
+            self.drop()
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        self._socket = transport
-        if not self._everyone.admit(self):
-            if self._everyone.tls is None:
-                transport.write(_raw_problem(503, "busy", "Too many connections are waiting for replies. Try again."))
-            transport.close()
-        elif self._everyone.tls is None:
-            super().connection_made(transport)
-        else:  # the handshake is begun here, and not by the listener, so that it is counted and timed like the rest
-            transport.pause_reading()
-            self._handshake = self.loop.create_task(self._secure(self._everyone.tls))
-
-    async def _secure(self, tls: ssl.SSLContext) -> None:
-        try:
-            secured = await self.loop.start_tls(self._socket, self, tls, server_side=True)
-        except (OSError, RuntimeError):
-            secured = None
-        if secured is None or self not in self._everyone.open:
-            self.drop()
-            return
-        super().connection_made(secured)
-        if self._early:
-            self.data_received(self._early)
+        super().connection_made(transport)
+        if self not in self._everyone.open and not self._everyone.admit(self):
+            self._refuse(503, "busy", "Too many connections are waiting for replies. Try again shortly.")
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._everyone.open.discard(self)
@@ -116,7 +127,10 @@ class Connection(HttpToolsProtocol):
 
     def drop(self) -> None:
         self._everyone.open.discard(self)
-        self._socket.abort()
+        if self.transport is None:
+            self._handshake.cancel()
+        else:
+            self.transport.abort()
 
     def check_deadline(self, now: float) -> None:
         settings = self._settings
@@ -134,9 +148,6 @@ class Connection(HttpToolsProtocol):
             self.drop()
 
     def data_received(self, data: bytes) -> None:
-        if self.transport is None:
-            self._early += data
-            return
         self._unset_keepalive_if_required()
         if self.phase in ("body", "next request"):
             self.phase, self.since = "body" if self.phase == "body" else "headers", time.monotonic()

@@ -143,6 +143,7 @@ class Pool:
             self._loop.call_later(_GRACE_SECONDS, lambda: None if outcome.done() else worker.kill())
             raise
         if watch.is_heavy and worker.only_scores:
+            watch.has_begun = False
             return None
         if isinstance(result, Exception):
             raise result

@@ -4,6 +4,7 @@ import resource
 import shutil
 import socket
 import subprocess
+import time
 from contextlib import ExitStack, suppress
 
 import psutil
@@ -79,6 +80,27 @@ def test_a_client_that_takes_no_reply_is_dropped(strict):
         connection.sendall(b"POST %s HTTP/1.1\r\nContent-Length: %d\r\n\r\n%s" % (query, len(rows), rows))
         connection.recv(1)
         eventually(lambda: not is_open(strict, connection))
+
+
+def test_a_slow_but_steady_reader_gets_everything(strict):
+    model = strict.api.fit(SMALL, target="y")
+    fields = {"model_id": model["model_id"], "interval": "confidence"}
+    with strict.api.stream("POST", "/predict", params=fields, content=b"x\n" + b"0.1234567\n" * 200_000) as reply:
+        for index, _ in enumerate(reply.iter_raw(2**15)):
+            time.sleep(0.1 * (index < 25))
+        assert reply.num_bytes_downloaded == int(reply.headers["content-length"]) > 10**7
+
+
+def test_replies_that_are_not_taken_do_not_pile_up_in_memory(server):
+    model, own = server.api.fit(SMALL, target="y"), psutil.Process(server.process.pid)
+    rows, before = b"x\n" + b"0.1234567\n" * 500_000, own.memory_info().rss
+    query = f"/predict?model_id={model['model_id']}&interval=confidence".encode()
+    with ExitStack() as stack:
+        for _ in range(16):
+            connection = stack.enter_context(connected(server))
+            connection.sendall(b"POST %s HTTP/1.1\r\nContent-Length: %d\r\n\r\n%s" % (query, len(rows), rows))
+            assert connection.recv(12) == b"HTTP/1.1 200"
+        assert own.memory_info().rss - before < 2**28
 
 
 def is_open(server, connection):

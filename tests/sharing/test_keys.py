@@ -9,7 +9,7 @@ import pytest
 
 from glmserve import Client
 from glmserve.api.access import OPEN_PATHS
-from harness import Api, Server, eventually
+from harness import Api, Server, endless_fit, eventually
 
 SMALL = {"x": [1, 2, 3, 4], "y": [2, 4, 6, 9]}
 PAGE = "https://app.example"
@@ -19,7 +19,7 @@ PAGE = "https://app.example"
 def guarded(tmp_path_factory):
     folder = tmp_path_factory.mktemp("guarded")
     launcher = ["sh", "-c", 'exec "$@" 2> "$0"', str(folder / "log")]
-    settings = {"api_key": "root", "root_path": "glm/", "allowed_origins": f"{PAGE}/", "workers": 1}
+    settings = {"api_key": "root", "root_path": "glm/", "allowed_origins": f"{PAGE}/", "workers": 1, "max_queue": 4}
     with Server(folder / "store", launcher=launcher, **settings) as server:
         server.api.headers["Authorization"], server.folder = "Bearer root", folder
         server.api.put("/aliases/live", json={"model_id": server.api.fit(SMALL, target="y")["model_id"]})
@@ -54,6 +54,23 @@ def test_a_scoring_key_follows_only_its_own_jobs(guarded):
             other.get(f"{address}/result").status_code,
             other.delete(address).status_code,
         } == {403}
+
+
+def test_a_scoring_key_cannot_read_a_dataset(guarded):
+    _, api = holder(guarded, "reader", "predict")
+    fields = {"model_id": "live", "dataset_id": guarded.api.upload(SMALL)["dataset_id"]}
+    asked = [{}, {"keep": "y"}, {"where": "y > 3"}, {"include": "basis"}]
+    assert [api.send_data("/predict", **fields, **more).status_code for more in asked] == [200, 403, 403, 403]
+
+
+def test_one_key_cannot_fill_the_queue(guarded):
+    _, greedy = holder(guarded, "greedy", "write")
+    jobs = [greedy.begin("/fit", **endless_fit()) for _ in range(3)]
+    assert "this key's" in greedy.send_data("/fit", SMALL, target="y").json()["detail"]
+    other = guarded.api.begin("/fit", SMALL, target="y")
+    for job in jobs:
+        greedy.delete(job)
+    assert guarded.api.ended(other)["status"] == "succeeded"
 
 
 def test_a_key_is_shown_once_logged_by_name_and_revoked_at_once(guarded):

@@ -35,8 +35,10 @@ def bearer(api):
 
 def test_a_key_holds_and_is_revoked_on_another_replica_within_a_second(replicas):
     _, first, second = replicas
+    assert second.api.get("/models", headers=bearer(second.api)[1]).status_code == 403
     key_id, headers = bearer(first.api)
-    eventually(lambda: second.api.get("/models", headers=headers).status_code == 403)
+    time.sleep(0.02)
+    assert second.api.get("/models", headers=headers).status_code == 403
     first.api.delete(f"/keys/{key_id}")
     time.sleep(1)
     assert second.api.get("/models", headers=headers).status_code == 401

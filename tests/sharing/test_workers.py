@@ -41,13 +41,18 @@ def test_scoring_goes_on_while_jobs_fill_the_workers_and_the_queue(shared):
         (job, status, "POST /fit") for job, status in zip(jobs[::-1], ("queued", "queued", "running"), strict=True)
     ]
 
-    # A heavy prediction waits with the fits, and others pass it.
-    with ThreadPoolExecutor(2) as pool:
-        heavy = [(slow, {"x": [5]}), (model, b"x\n" + b"5\n" * 1_000_000)]
-        waiting = [pool.submit(api.send_data, "/predict", rows, model_id=own["model_id"]) for own, rows in heavy]
-        eventually(lambda: metric(api, "glmserve_tasks") == 5)
-        assert api.predict(model, b"x\n5\n")
-        assert all("No worker was free" in reply.result().json()["detail"] for reply in waiting)
+    # A heavy prediction queues with the fits, and others pass it.
+    many = b"x\n" + b"5\n" * 1_000_000
+    for own, rows in ((slow, {"x": [5]}), (model, many)):
+        assert api.send_data("/predict", rows, model_id=own["model_id"]).json()["code"] == "busy"
+    api.delete(jobs.pop())
+    eventually(lambda: metric(api, "glmserve_tasks") == 2)
+    with ThreadPoolExecutor(1) as pool:
+        where = "+".join(["(x %in% 1:99999)"] * 1000) + " > 0"
+        waiting = pool.submit(api.send_data, "/predict", {"x": [5]}, model_id=model["model_id"], where=where)
+        while not waiting.done():
+            assert api.predict(model, b"x\n5\n")
+        assert "No worker was free" in waiting.result().json()["detail"]
     for job in jobs:
         api.delete(job)
     eventually(lambda: metric(api, "glmserve_tasks") == 0)

@@ -25,6 +25,7 @@ from glmserve.store.keys import KEY_PREFIX, digest
 # These hold nothing of any user's.
 OPEN_PATHS = frozenset({"/", "/health", "/ready", "/openapi.json", "/docs"})
 ASSETS = "/assets/"
+_RETRY_SECONDS = 0.02
 _SCOPES = ("predict", "write", "admin")
 _WRONG_KEY = "The API key is missing, wrong or revoked. Send it as `Authorization: Bearer KEY`."
 
@@ -83,7 +84,9 @@ class Access:
         if not offered.startswith(KEY_PREFIX.encode()):
             return _WRONG_KEY if self._key else None
         service: Service = scope["state"]["service"]
-        if (key := (await service.keys.get("")).get(digest(offered))) is None:
+        key = (await service.keys.get("")).get(hashed := digest(offered))
+        # It may just have been made on another server.
+        if (key := key or (await service.keys.get("", _RETRY_SECONDS)).get(hashed)) is None:
             return _WRONG_KEY
         usage_of(scope).key = key
         _refuse_beyond_scope(key, scope["method"], path)

@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
@@ -23,9 +24,11 @@ Kind = Literal["scoring", "request", "job"]
 _POLL_SECONDS, RETRY_SECONDS = 0.1, 0.5
 # The worker that only scores never waits for memory. It hands back a task that needs more than either of these.
 _SHARE_FOR_SCORING, _MOST_FOR_SCORING = 1 / 8, 2**27
+# It also hands back one that has run this long while others wait.
+_TURN_SECONDS = 0.25
 
 
-@dataclass
+@dataclass(eq=False)
 class Watch:
     """What the event loop and the thread that attends a worker know of one task."""
 
@@ -35,6 +38,11 @@ class Watch:
     has_begun: bool = False
     is_heavy: bool = False  # scoring that would keep other scoring waiting, and so queues like any other request
     progress: float = 0.0
+
+    @property
+    def scores(self) -> bool:
+        """Whether its place is in the queue for scoring."""
+        return self.kind == "scoring" and not self.is_heavy
 
 
 class Budget:
@@ -59,22 +67,25 @@ class Attendant:
     models: ModelCache
     budget: Budget
     loop: asyncio.AbstractEventLoop
+    is_scoring_waiting: Callable[[], bool]
 
     def run(self, worker: WorkerProcess, task: Task, payload: Payload, watch: Watch) -> Reply | Exception:
         """Raises EOFError or OSError if the worker dies."""
         worker.connection.send((task, payload))
         worker.connection.recv()
-        watch.has_begun, held = True, 0
+        watch.has_begun, held, began = True, 0, time.monotonic()
         with ExitStack() as afterwards:
             afterwards.callback(lambda: self.budget.exchange(held, 0, watch.cancelled))
             while not isinstance(message := worker.connection.recv(), Reply | Exception):
                 (method, arguments), result = message, None
                 if method == "wait_for_memory" and worker.only_scores:
-                    watch.is_heavy = arguments[0] > min(_SHARE_FOR_SCORING * self.budget.size, _MOST_FOR_SCORING)
+                    watch.is_heavy |= arguments[0] > min(_SHARE_FOR_SCORING * self.budget.size, _MOST_FOR_SCORING)
                 elif method == "wait_for_memory":
                     held = self.budget.exchange(held, arguments[0], watch.cancelled)
                 elif method == "report":
                     watch.progress = max(watch.progress, min(arguments[0], 0.99))
+                    is_long = worker.only_scores and time.monotonic() > began + _TURN_SECONDS
+                    watch.is_heavy |= is_long and self.is_scoring_waiting()
                 elif not watch.cancelled.is_set():
                     result = self._answer(method, arguments, watch)
                 if method == "dataset_path":

@@ -4,6 +4,7 @@ import asyncio
 import heapq
 import socket
 import ssl
+import sys
 import time
 from collections import defaultdict
 from contextlib import suppress
@@ -20,6 +21,8 @@ from glmserve.tables.writing import to_json
 KEEP_ALIVE_SECONDS = 75
 _SWEEP_SECONDS = 0.25
 _MOST_PIPELINED = 256
+# Closing TLS takes as long as the client does to read the rest, which `idle_seconds` bounds.
+_NEVER = 10.0**7
 # Files for the store, the workers' pipes and the libraries. Each connection may need a second one for its body.
 _OTHER_FILES = 128
 
@@ -37,6 +40,19 @@ def _most_open_files() -> float:
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (2**16 if hard == resource.RLIM_INFINITY else hard, hard))
     return resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+
+
+def _unacknowledged(descriptor: int) -> int | None:
+    """The bytes that Linux still holds for a client. They fall as it reads, long before there is room for more."""
+    if sys.platform != "linux":
+        return None
+    import fcntl
+    import termios
+
+    try:
+        return int.from_bytes(fcntl.ioctl(descriptor, termios.TIOCOUTQ, bytes(4)), sys.byteorder)
+    except OSError:
+        return None
 
 
 class Connections:
@@ -109,7 +125,7 @@ class Connection(HttpToolsProtocol):
 
         copy = accepted.dup()
         self._handshake = self.loop.create_task(
-            self.loop.connect_accepted_socket(lambda: self, copy, ssl=self._everyone.tls)
+            self.loop.connect_accepted_socket(lambda: self, copy, ssl=self._everyone.tls, ssl_shutdown_timeout=_NEVER)
         )
         self._handshake.add_done_callback(after)
         if not self._everyone.admit(self):
@@ -117,6 +133,7 @@ class Connection(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
+        self._descriptor = transport.get_extra_info("socket").fileno()
         if self not in self._everyone.open and not self._everyone.admit(self):
             self._refuse(503, "busy", "Too many connections are waiting for replies. Try again shortly.")
 
@@ -135,6 +152,11 @@ class Connection(HttpToolsProtocol):
     def check_deadline(self, now: float) -> None:
         settings = self._settings
         n_unsent = 0 if self.transport is None else self.transport.get_write_buffer_size()
+        if self.transport is not None and (n_unsent or self.flow.write_paused or self.transport.is_closing()):
+            in_kernel = _unacknowledged(self._descriptor)
+            n_unsent += in_kernel or 0
+            if self.transport.is_closing() and in_kernel == n_unsent == 0:  # it would wait for the client to close TLS
+                self.drop()
         if not n_unsent or n_unsent != self._n_unsent:
             self._n_unsent, self._last_sent = n_unsent, now
         if n_unsent or (self.phase == "body" and self.flow.read_paused):  # it is not the client's turn to speak

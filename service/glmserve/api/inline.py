@@ -12,7 +12,7 @@ from glmserve.tables.files import looks_like_json
 from glmserve.workflows import predict
 from glmserve.workflows.effort import are_few
 
-_MOST_BYTES, _MOST_CELLS = 2**14, 200_000
+_MOST_BYTES, _MOST_CELLS, _LONGEST_TEXT = 2**14, 200_000, 1000
 
 
 async def predict_at_once(payload: Payload, service: Service, usage: Usage) -> Reply | None:
@@ -36,4 +36,8 @@ def _is_quick_to_read(payload: Payload) -> bool:
     # Rows that each name other columns make a table of rows times columns, and some encodings are slow to undo.
     is_utf8 = "charset" not in (media := payload.content_type.lower()) or media.endswith("utf-8")
     is_plain = is_utf8 and not payload.is_gzipped and not any(name == "encoding" for name, _ in payload.query)
-    return is_plain and body.count(b"{") * body.count(b":") <= _MOST_CELLS
+    has_long_text = (
+        len(body) > _LONGEST_TEXT
+        and max(map(len, body.replace(b'\\"', b"").split(b'"')[1::2]), default=0) > _LONGEST_TEXT
+    )
+    return is_plain and not has_long_text and body.count(b"{") * body.count(b":") <= _MOST_CELLS

@@ -40,12 +40,11 @@ class Jobs:
         self._running: dict[str, _Running] = {}
         self._held: set[str] = set()  # those too whose records are only being made
 
-    async def start(self, task: Task, payload: Payload, route: str, usage: Usage, held: ExitStack) -> JobRecord:
+    async def start(self, task: Task, payload: Payload, route: str, watch: Watch, held: ExitStack) -> JobRecord:
         """The job takes over `held`: the payload's file and a place in the queue."""
         self._held.add(job_id := new_id("job"))
         held.callback(self._held.discard, job_id)
-        record = await asyncio.to_thread(self._records.create, job_id, route, usage.key["name"] if usage.key else None)
-        watch = Watch("job", Usage(usage.key))
+        record = await asyncio.to_thread(self._records.create, job_id, route, watch.usage.key_name)
         runner = asyncio.create_task(self._run(task, payload._replace(job_id=record.id), watch, route))
         self._running[record.id] = _Running(runner, watch)
         release = held.pop_all()
@@ -143,8 +142,8 @@ class Jobs:
         try:
             reply = await self._pool.run(task, payload, watch)
             await self._succeed(job_id, reply)
-        except CancelledError:
-            return
+        except (CancelledError, asyncio.CancelledError):  # nothing waits on this task but to see it end
+            line = {"status": "cancelled"}
         except Exception as error:
             problem = problem_of(error)
             line = {"status": "failed", "code": problem["code"]} | (

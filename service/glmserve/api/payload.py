@@ -29,6 +29,7 @@ class Payload(NamedTuple):
     key: str | None = None
     job_id: str | None = None
     is_gzipped: bool = False  # by its `Content-Encoding`
+    may_only_score: bool = False  # by the scope of its key
 
     def content(self) -> bytes | mmap.mmap:
         if isinstance(self.body, bytes):

@@ -15,7 +15,7 @@ from glmserve.api.attending import Attendant, Budget, Kind, Watch
 from glmserve.api.idempotency import Task
 from glmserve.api.model_cache import ModelCache
 from glmserve.api.payload import Payload, Reply, discard
-from glmserve.api.usage import Metrics
+from glmserve.api.usage import Metrics, Usage
 from glmserve.api.worker_process import WorkerProcess
 from glmserve.core.errors import RefusalError
 from glmserve.environment import WORKER_ENVIRONMENT
@@ -32,7 +32,9 @@ class Pool:
     def __init__(self, settings: Settings, store: Database, models: ModelCache, metrics: Metrics) -> None:
         os.environ.update(WORKER_ENVIRONMENT)
         self._settings, self._metrics, self._loop = settings, metrics, asyncio.get_running_loop()
-        self._attendant = Attendant(store, models, Budget(settings.memory_limit), self._loop)
+        self._attendant = Attendant(
+            store, models, Budget(settings.memory_limit), self._loop, lambda: bool(self._waiting["scoring"])
+        )
         self._workers = [
             WorkerProcess(settings, store.folder.scratch, only_scores=index == settings.n_workers)
             for index in range(settings.n_workers + 1)
@@ -40,31 +42,36 @@ class Pool:
         self._threads, self._is_closing = ThreadPoolExecutor(len(self._workers), "glmserve-pool"), threading.Event()
         self._idle = self._workers.copy()
         self._waiting: dict[Kind, deque[asyncio.Future[WorkerProcess]]] = {kind: deque() for kind in get_args(Kind)}
-        self._n_admitted = {True: 0, False: 0}  # by whether they score
-        metrics.tasks.set_function(lambda: sum(self._n_admitted.values()))
+        self._admitted: set[Watch] = set()
+        metrics.tasks.set_function(lambda: len(self._admitted))
         for worker in self._workers:
             worker.wait_until_warm()
 
     @contextmanager
-    def place(self, kind: Kind) -> Iterator[None]:
-        """Scoring has a queue of its own, which other work cannot fill."""
-        if self._is_full(scores := kind == "scoring"):
-            raise RefusalError("busy", "Too many requests are waiting. Try again shortly.")
-        self._n_admitted[scores] += 1
+    def place(self, watch: Watch) -> Iterator[None]:
+        self._refuse_if_full(watch)
+        self._admitted.add(watch)
         try:
             yield
         finally:
-            self._n_admitted[scores] -= 1
+            self._admitted.remove(watch)
 
-    def _is_full(self, scores: bool) -> bool:
-        return self._n_admitted[scores] >= self._settings.n_workers + scores + self._settings.max_queue
+    def _refuse_if_full(self, watch: Watch) -> None:
+        """Scoring has a queue of its own. The keys of one name may take half of either queue."""
+        others = [
+            other.usage.key_name for other in self._admitted if other.scores == watch.scores and other is not watch
+        ]
+        n_workers, most = len(self._workers) if watch.scores else self._settings.n_workers, self._settings.max_queue
+        if len(others) >= n_workers + most:
+            raise RefusalError("busy", "Too many requests are waiting. Try again shortly.")
+        if watch.usage.key and others.count(watch.usage.key_name) >= n_workers + most // 2:
+            raise RefusalError("busy", "Too many of this key's requests are waiting. Try again shortly.")
 
     def check_readiness(self) -> None:
         self.revive()
         if not any(worker.can_serve for worker in self._workers if not worker.only_scores):
             raise RefusalError("worker_failed", "No worker can fit a model until one has been started again.")
-        if self._is_full(True):
-            raise RefusalError("busy", "Too many predictions are waiting.")
+        self._refuse_if_full(Watch("scoring", Usage()))
 
     def revive(self) -> None:
         """Replace the workers that died while idle."""
@@ -81,6 +88,8 @@ class Pool:
         try:
             async with asyncio.timeout(None if watch.kind == "job" else seconds) as deadline:
                 while reply is None:
+                    if watch.is_heavy:
+                        self._refuse_if_full(watch)
                     kind = "request" if watch.is_heavy else watch.kind
                     worker = await self._claim(kind, is_small=isinstance(payload.body, bytes))
                     deadline.reschedule(deadline.when() or self._loop.time() + seconds)

@@ -49,6 +49,7 @@ async def receive(request: Request, scratch: Path, limits: Limits) -> Payload:
         next(iter(request.path_params.values()), ""),
         f"{caller['name']}\n{key}" if key and caller else key,  # two callers may well choose the same one
         is_gzipped="gzip" in coding,
+        may_only_score=caller is not None and caller["scope"] == "predict",
     )
     async for chunk in chunks:
         body += chunk

@@ -7,11 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, asynccontextmanager, closing
 from dataclasses import dataclass
 from datetime import timedelta
-from pathlib import Path
 
-from starlette.background import BackgroundTask
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import FileResponse, Response
+from starlette.responses import Response
 
 from glmserve.api.attending import Kind, Watch
 from glmserve.api.decoding import Fields, decode_json
@@ -22,7 +20,8 @@ from glmserve.api.payload import JSON, Payload, Reply, discard
 from glmserve.api.pool import Pool
 from glmserve.api.receiving import receive
 from glmserve.api.recent import Recent
-from glmserve.api.usage import Metrics, usage_of
+from glmserve.api.replying import Replies
+from glmserve.api.usage import Metrics, Usage, usage_of
 from glmserve.core.errors import RefusalError
 from glmserve.schemas.keys import KeyInfo
 from glmserve.settings import Settings
@@ -49,6 +48,7 @@ class Service:
     keys: Recent[dict[str, KeyInfo]]
     pulse: Recent[None]
     size: Recent[int]
+    replies: Replies
     context: Context
     metrics: Metrics
 
@@ -75,17 +75,19 @@ class Service:
         kind: Kind = "request",
     ) -> Response:
         """Run a task in a worker: now, or as a job if it `may_defer` and the caller prefers that."""
-        kind, usage = "job" if may_defer and wants_a_job(request) else kind, usage_of(request.scope)
+        usage = usage_of(request.scope)
+        watch = Watch("job", Usage(usage.key)) if may_defer and wants_a_job(request) else Watch(kind, usage)
         with ExitStack() as held:
             payload = payload or await self.payload(request)
             held.callback(discard, payload.body)
-            held.enter_context(self.pool.place(kind))
-            if kind == "job":
+            held.enter_context(self.pool.place(watch))
+            if watch.kind == "job":
                 route = f"{request.method} {request.scope['route'].path}"
-                record = await self.jobs.start(task, payload, route, usage, held)
+                record = await self.jobs.start(task, payload, route, watch, held)
                 headers = {"Location": f"/jobs/{record.id}", "Preference-Applied": "respond-async"}
                 return Response(b"".join(self.jobs.body(record)), 202, headers, JSON)
-            return as_response(await self._while_connected(request, task, payload, Watch(kind, usage)))
+            reply = await self._while_connected(request, task, payload, watch)
+        return await self.replies.response(reply)
 
     async def _while_connected(self, request: Request, task: Task, payload: Payload, watch: Watch) -> Reply:
         """Once the body has been read, the only message left to receive is that the client has gone."""
@@ -111,16 +113,6 @@ def wants_a_job(request: Request) -> bool:
     return any("respond-async" in preference.lower() for preference in request.headers.getlist("prefer"))
 
 
-def as_response(reply: Reply, *, keep: bool = False) -> Response:
-    if not isinstance(reply.content, Path):
-        return Response(*reply[:4])
-    response = FileResponse(
-        reply.content, *reply[1:4], background=None if keep else BackgroundTask(discard, reply.content)
-    )
-    response.chunk_size = 2**20
-    return response
-
-
 @asynccontextmanager
 async def running(settings: Settings, store: Database, metrics: Metrics) -> AsyncIterator[Service]:
     # Scoring looks things up on threads of its own, which calls that wait for the store cannot use up.
@@ -139,6 +131,7 @@ async def running(settings: Settings, store: Database, metrics: Metrics) -> Asyn
                 keys=Recent(lambda _: Keys(store.connections).by_digest(), lookups, outage),
                 pulse=Recent(lambda _: store.ping(), lookups, 0),
                 size=Recent(lambda _: store.size(), lookups, float("inf")),
+                replies=Replies(store.folder.scratch),
                 context=Context(store, settings, store.folder.scratch),
                 metrics=metrics,
             )

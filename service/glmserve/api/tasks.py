@@ -4,6 +4,7 @@ from glmserve.api.decoding import decode, decode_json, decode_query
 from glmserve.api.encoding import as_accepted, as_json
 from glmserve.api.idempotency import created, idempotent
 from glmserve.api.payload import JSON, Payload, Reply
+from glmserve.core.errors import RefusalError
 from glmserve.schemas.data import DatasetRequest
 from glmserve.schemas.diagnostics import CompareRequest, DiagnosticsRequest
 from glmserve.schemas.exports import ExportedModel, ExportRequest, ReportRequest
@@ -34,6 +35,10 @@ def fit_model(payload: Payload, context: Context) -> Reply:
 
 def score_rows(payload: Payload, context: Context) -> Reply:
     request, sent = decode(payload, PredictRequest, context.limits)
+    shows_inputs = request.keep or request.where or {"basis", "contributions"} & {*request.include}
+    if payload.may_only_score and request.dataset_id is not None and shows_inputs:
+        problem = "`keep`, `where`, `basis` and `contributions` would show a stored dataset's own values"
+        raise RefusalError("forbidden", f"{problem}, which a key of the scope `predict` may not read.")
     model = context.model(request.model_id)
     return as_accepted(predict.predict(request, context.table(request, sent), model, context), payload.accept, context)
 

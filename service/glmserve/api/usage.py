@@ -30,8 +30,12 @@ class Usage:
         self.n_rows, self.n_unanswered = reply.n_rows, reply.n_unanswered
 
     @property
+    def key_name(self) -> str | None:
+        return self.key["name"] if self.key else None
+
+    @property
     def logged(self) -> dict[str, str]:
-        fields = {"key": self.key["name"] if self.key else None, "model_id": self.model_id, "alias": self.alias}
+        fields = {"key": self.key_name, "model_id": self.model_id, "alias": self.alias}
         return {name: value for name, value in fields.items() if value is not None}
 
 

@@ -27,8 +27,10 @@ def _stored_keys(data_dir: Path | None) -> Iterator["Keys"]:
     settings = settings_from(data_dir=data_dir)
     place = settings.store.get_secret_value()
     # A key in a store that no server reads would be of no use.
-    if place == "memory" or (place == "sqlite" and data_dir is None and not (settings.data_dir / SQLITE_FILE).exists()):
-        raise typer.BadParameter("there is no store here. Name its folder with --data-dir, or its server with --url.")
+    if place == "memory" or (place == "sqlite" and not (settings.data_dir / SQLITE_FILE).exists()):
+        raise typer.BadParameter(
+            f"there is no store in {settings.data_dir}. Name one with --data-dir, GLMSERVE_STORE or --url."
+        )
     with plain_errors(), closing(Database(settings)) as store:
         yield Keys(store.connections)
 
@@ -42,16 +44,18 @@ def create(
     data_dir: DataDir = None,
 ) -> None:
     """Make a key and print it. It cannot be shown again."""
-    if not (name.isprintable() and 0 < len(name) <= 100):
-        raise typer.BadParameter("a name has from 1 to 100 printable characters.")
-    if url is None:
-        from glmserve.schemas.keys import KeyRequest
+    from glmserve.schemas.keys import KeyRequest
 
+    try:
+        request = KeyRequest(name=name, scope=scope)
+    except ValueError:
+        raise typer.BadParameter("a name has from 1 to 100 printable characters.") from None
+    if url is None:
         with _stored_keys(data_dir) as keys:
-            made = dict(keys.create(KeyRequest(name=name, scope=scope)))
+            made = dict(keys.create(request))
     else:
         with session(url, None, as_json) as run:
-            made = run.client.connection.call("POST", "/keys", json={"name": name, "scope": scope}).json()
+            made = run.client.connection.call("POST", "/keys", json=request.model_dump()).json()
     typer.echo(json.dumps(made) if as_json else made["key"])
 
 

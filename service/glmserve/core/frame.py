@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import numpy as np
 
-from glmserve.core import progress, spill
+from glmserve.core import spill
 from glmserve.core.arrays import Bools, Floats, Ints
 from glmserve.core.columns import Column
 from glmserve.core.errors import RefusalError, listing, quote, suggestion
@@ -197,7 +197,6 @@ class Frame:
 
     def _evaluate(self, variable: str) -> Column:
         spill.expect(8 * self.n_rows * (len(self._computed) + 8), f"The expression {quote(variable)}")
-        progress.reached(0)  # a request that has been cancelled hears of it here
         tree = self._tree(variable)
         inputs = {name: self.columns[name] for name in _known(columns_in(tree, self.columns), self.columns)}
         for name, column in inputs.items():

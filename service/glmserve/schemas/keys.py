@@ -11,7 +11,7 @@ KeyScope = Literal["predict", "write", "admin"]
 
 
 class KeyRequest(Options):
-    name: str = Field(pattern=r"^[^\x00-\x1f\x7f]{1,100}$")
+    name: str = Field(pattern=r"^[^\x00-\x20\x7f][^\x00-\x1f\x7f]{0,99}$")
     """Who holds it. The log shows this name, and a key that replaces another may share it."""
     scope: KeyScope
     """`predict` may only score, `write` may do all but manage keys, and `admin` everything."""

@@ -153,9 +153,9 @@ def _stray(cells: Cells, kind: ColumnType, stray: Bools, rules: Rules) -> Doubt:
     others = [text for text in cells.texts.filter(stray)[:6].to_pylist() if text != value]
     reason = f"is not a {noun}{f' (nor are {listing(others[:5])})' if others else ''}, though {expected}."
     top = cells.codes[:3]
-    if kind == "number" and re.fullmatch(r"-?[0-9.,]*[.,][0-9]+", value):
+    if kind == "number" and re.fullmatch(r"-?[0-9.,]{0,40}[.,][0-9]+", value):
         reason += " Write every number with one decimal mark, and name that in `decimal`."
-    elif kind == "number" and re.search(r"[$€£¥₹].*[0-9]|[0-9].*[$€£¥₹]", value):
+    elif kind == "number" and re.search("[$€£¥₹]", value) and re.search("[0-9]", value):
         reason += " Amounts must all be in one currency, that of the training rows, and have no multiplier."
     elif kind == "datetime" and any(map(str.isdigit, value)):
         reason += " Say how dates are written with `date_order` or `date_format`, or correct it."

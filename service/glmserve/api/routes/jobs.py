@@ -9,8 +9,9 @@ from fastapi.responses import StreamingResponse
 from glmserve.api.encoding import FILE_TYPES
 from glmserve.api.openapi import documented
 from glmserve.api.payload import JSON
+from glmserve.api.replying import as_response
 from glmserve.api.routes.queries import NO_QUERY, JobFilter
-from glmserve.api.service import as_response, service_of
+from glmserve.api.service import service_of
 from glmserve.api.usage import usage_of
 from glmserve.schemas.jobs import Job, JobPage, JobResult
 

@@ -18,7 +18,7 @@ async def create_key(request: Request, response: Response) -> NewKey:
     """Make a key. Only its hash is stored, so this is the one time that it is shown."""
     service = service_of(request)
     made = await asyncio.to_thread(Keys(service.store.connections).create, await service.fields(request, KeyRequest))
-    service.keys.forget("")
+    await service.keys.renew("")
     response.headers["Cache-Control"] = "no-store"
     return made
 
@@ -34,4 +34,4 @@ async def revoke_key(request: Request, key_id: str) -> None:
     """Revoke a key: at once on this server, and within a second on the others."""
     service = service_of(request)
     await asyncio.to_thread(Keys(service.store.connections).revoke, key_id)
-    service.keys.forget("")
+    await service.keys.renew("")

@@ -23,7 +23,7 @@ _PATIENCE_SECONDS = 2
 
 @router.get("/health", **documented("health", Health))
 async def health() -> Response:
-    """Answers once a fit would run at full speed."""
+    """Answers from the end of the start-up for as long as the server lives. `/ready` says whether it can serve."""
     return Response(to_json(Health(status="ok", version=VERSION)), media_type=JSON)
 
 

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Path, Query, Request, Response
 
 from glmserve.api import tasks
 from glmserve.api.openapi import documented
-from glmserve.api.payload import JSON
+from glmserve.api.payload import JSON, Reply
 from glmserve.api.routes.queries import NO_QUERY, AgeAndTags, Listing, NamePaging
 from glmserve.api.service import service_of
 from glmserve.api.usage import usage_of
@@ -71,9 +71,10 @@ async def prune_models(request: Request, wanted: Annotated[AgeAndTags, Query()])
 
 
 @router.get("/models/{model_id}", dependencies=NO_QUERY, **documented("get_model", Model))
-def get_model(request: Request, model_id: str) -> Response:
+async def get_model(request: Request, model_id: str) -> Response:
     """Read a model: the body that `/fit` returned."""
-    return Response(service_of(request).store.model_reply(model_id), media_type=JSON)
+    service = service_of(request)
+    return await service.replies.response(Reply(await asyncio.to_thread(service.store.model_reply, model_id)))
 
 
 @router.delete("/models/{model_id}", dependencies=NO_QUERY, **documented("delete_model", None, status=204))

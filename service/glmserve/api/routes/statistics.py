@@ -8,7 +8,8 @@ from glmserve.api.encoding import FILE_TYPES
 from glmserve.api.inline import predict_at_once
 from glmserve.api.openapi import documented
 from glmserve.api.prefix import bare_path
-from glmserve.api.service import as_response, service_of, wants_a_job
+from glmserve.api.replying import as_response
+from glmserve.api.service import service_of, wants_a_job
 from glmserve.api.usage import usage_of
 from glmserve.schemas.diagnostics import CompareRequest, Comparison, Diagnostics, DiagnosticsRequest
 from glmserve.schemas.fit import FitRequest, Model

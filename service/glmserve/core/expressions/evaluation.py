@@ -10,6 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from glmserve.core import progress
 from glmserve.core.arrays import Bools, Floats
 from glmserve.core.columns import Column
 from glmserve.core.errors import RefusalError, quote
@@ -94,6 +95,7 @@ class Evaluator:
         return values
 
     def chain(self, node: Chain) -> Column:
+        progress.reached(0)  # a request that has been cancelled hears of it here
         first, *rest = node.operands
         if node.operators[0] in COMPARISONS or "%in%" in node.operators:
             if len(rest) > 1:
@@ -188,6 +190,7 @@ class Evaluator:
         return column
 
     def call(self, node: Call) -> Column:
+        progress.reached(0)
         name, given = function_of(node), bound(node)
         if name in SUMMARIES:
             raise node.mistake(f"{name}() is learned from the training rows, and cannot stand here.")

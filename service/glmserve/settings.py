@@ -8,8 +8,8 @@ from typing import Self
 from pydantic import ByteSize, Field, SecretStr, field_validator, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
+from glmserve.core.container import allowance
 from glmserve.core.limits import Limits
-from glmserve.core.parallel import cpu_count
 
 
 def _require(module: str, extra: str) -> None:
@@ -111,4 +111,12 @@ class Settings(BaseSettings, Limits):
 
     @property
     def n_workers(self) -> int:
-        return self.workers or min(max(cpu_count(), 2), 4)
+        return self.workers or allowance().workers
+
+    @model_validator(mode="after")
+    def _fitted_to_the_container(self) -> "Settings":
+        """What these shares leave is for cached models, bodies on their way and the pages of mapped files."""
+        for name, fraction in (("memory_limit", 1 / 2), ("max_memory_store_size", 1 / 4)):
+            if name not in self.model_fields_set:
+                vars(self)[name] = ByteSize(allowance().share(fraction, self.n_workers))
+        return self

@@ -1,7 +1,6 @@
 """A worker process: it runs one task at a time, and asks the server for whatever it needs from the store."""
 
 import contextlib
-import ctypes
 import gc
 import multiprocessing
 import os
@@ -23,8 +22,8 @@ from glmserve.api.logs import TaskError, origin
 from glmserve.api.payload import Payload, Reply
 from glmserve.api.tasks import upload_dataset
 from glmserve.api.warm_up import warm_up
-from glmserve.core import progress
-from glmserve.core.errors import CancelledError, as_refusal
+from glmserve.core import footprint, progress
+from glmserve.core.errors import CancelledError, RefusalError, as_refusal
 from glmserve.settings import Settings
 from glmserve.store.interface import Store
 from glmserve.workflows.context import Context
@@ -37,17 +36,26 @@ class _Server:
     """Stands in for the server's objects: calling a method sends the call down the pipe."""
 
     def __init__(self, connection: Connection) -> None:
-        self._connection = connection
+        self._connection, self._turn = connection, threading.Lock()
 
     def __getattr__(self, method: str) -> Callable[..., Any]:
         return partial(self._call, method)
 
     def _call(self, method: str, *arguments: Any) -> Any:
-        self._connection.send((method, arguments))
-        result = self._connection.recv()
+        with self._turn:
+            self._connection.send((method, arguments))
+            result = self._connection.recv()
         if isinstance(result, Exception):
             raise result
         return result
+
+    def give_up(self, refusal: RefusalError) -> None:
+        """From any thread, answer the task in hand and end the process. The server starts another."""
+        with self._turn:
+            try:
+                self._connection.send(refusal)
+            finally:
+                os._exit(1)
 
 
 def work(connection: Connection, settings: Settings, drafts: Path, only_scores: bool) -> None:
@@ -66,6 +74,7 @@ def work(connection: Connection, settings: Settings, drafts: Path, only_scores: 
     # Parsing a large JSON body makes millions of objects, and the collector would walk them again and again.
     gc.freeze()
     gc.set_threshold(200_000, 50, 100)
+    context = context.in_own_process(server.give_up)
     with contextlib.suppress(EOFError, ConnectionError):
         connection.send("warm")
         while True:
@@ -78,6 +87,7 @@ def work(connection: Connection, settings: Settings, drafts: Path, only_scores: 
             connection.send(outcome)
             del outcome
             spent.clear()
+            context.rest()
             if task is upload_dataset:  # or the next fit would map the rows beside the memory that parsed them
                 _return_memory()
 
@@ -113,5 +123,4 @@ def _outcome(task: Task, payload: Payload, context: Context) -> Reply | Exceptio
 def _return_memory() -> None:
     """A busy worker keeps freed memory, since fresh pages are slow to touch. An idle one gives it back."""
     gc.collect()
-    with contextlib.suppress(AttributeError, OSError, TypeError):  # only glibc has this
-        ctypes.CDLL(None).malloc_trim(0)
+    footprint.give_back()

@@ -52,7 +52,7 @@ def serve(
     port: Annotated[int | None, option("The port to listen on.", "8000")] = None,
     store: Annotated[str | None, option("sqlite, memory, or a postgresql:// URL.", "sqlite")] = None,
     data_dir: DataDir = None,
-    memory_limit: Annotated[str | None, option("Working memory that requests share.", "4GiB")] = None,
+    memory_limit: Annotated[str | None, option("Working memory that requests share.", "up to 4GiB")] = None,
     api_key: Annotated[str | None, option("The key that callers must send.", "none on loopback, else made")] = None,
     dask: Annotated[str | None, option("The address of a Dask scheduler, for large fits.")] = None,
     allowed_sources: Annotated[

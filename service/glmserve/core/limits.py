@@ -40,14 +40,16 @@ class Limits(BaseModel):
 
     def check(self, setting: str, amount: float, what: str) -> None:
         """Refuse when `amount` is over the limit named `setting`. `what` has {} where the amount belongs."""
+        if not amount <= getattr(self, setting):
+            raise self.refusal(setting, amount, what)
+
+    def refusal(self, setting: str, amount: float, what: str) -> RefusalError:
         limit = getattr(self, setting)
-        if amount <= limit:
-            return
         shown, allowed = f"{min(amount, 10**18):,.0f}", f"{limit:,}"
         if isinstance(limit, ByteSize):
             shown, allowed = ByteSize(min(amount, 2**70)).human_readable(), limit.human_readable()
         before, _, after = what.rpartition("{}")
-        raise RefusalError(
+        return RefusalError(
             "too_large",
             f"{before}{shown}{after}, over the limit of {allowed}. Ask for less, or raise the server's `{setting}`.",
         )

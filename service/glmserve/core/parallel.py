@@ -3,14 +3,14 @@
 Results come back in the order of their inputs, so the number of threads never changes an answer.
 """
 
-import os
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import ContextVar, copy_context
 from functools import cache
-from pathlib import Path
 from typing import Any, Generic, TypeVar
+
+from glmserve.core.container import allowance
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -32,24 +32,13 @@ class cached(Generic[Result]):  # noqa: N801
 
 
 @cache
-def cpu_count() -> int:
-    """The cores that this process may use, allowing for a container's quota."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    try:
-        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
-        return max(1, min(cores, -(-int(quota) // int(period))))
-    except (OSError, ValueError):
-        return cores
-
-
-@cache
 def _helpers() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(cpu_count() - 1, "glmserve-rows")
+    return ThreadPoolExecutor(allowance().threads - 1, "glmserve-rows")
 
 
 def ordered_map(function: Callable[[Item], Result], items: Sequence[Item], n_rows: int) -> Iterator[Result]:
     """Apply `function` to each item, on threads when the job's `n_rows` make that pay."""
-    if len(items) < 2 or n_rows < MIN_THREADED_ROWS or cpu_count() < 2 or _is_nested.get():
+    if len(items) < 2 or n_rows < MIN_THREADED_ROWS or allowance().threads < 2 or _is_nested.get():
         return map(function, items)
     return _shared_out(function, items)
 
@@ -71,7 +60,7 @@ def _shared_out(function: Callable[[Item], Result], items: Sequence[Item]) -> It
 
     # A context holds numpy's allocator, and its way with overflow.
     own, spent = copy_context(), Future[Result]()
-    for _ in range(min(cpu_count(), len(items)) - 1):
+    for _ in range(min(allowance().threads, len(items)) - 1):
         _helpers().submit(copy_context().run, help_out)
     try:
         for position, outcome in enumerate(outcomes):

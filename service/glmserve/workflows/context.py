@@ -1,8 +1,9 @@
 """What a workflow needs from its surroundings."""
 
 import secrets
+import sys
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
@@ -10,8 +11,10 @@ from typing import TYPE_CHECKING, TypeVar
 import pyarrow as pa
 
 from glmserve.core import spill
+from glmserve.core.container import allowance
 from glmserve.core.design.design import Need, remote
 from glmserve.core.errors import RefusalError, damaged
+from glmserve.core.footprint import Footprint
 from glmserve.schemas.data import WithData
 from glmserve.schemas.stored import StoredModel
 from glmserve.settings import Settings
@@ -35,11 +38,25 @@ class Context:
     wait_for_memory: Callable[[int], None] = lambda size: None
     receipt: Receipt = field(default_factory=Receipt)
     cluster: "Cluster | None" = None
+    footprint: Footprint | None = None
+
+    def in_own_process(self, give_up: Callable[[RefusalError], None]) -> "Context":
+        """For a warm worker, in which all further memory is that of one request at a time."""
+        pa.set_cpu_count(allowance().threads)
+        spill.obstacle(self.drafts.parent)  # the allocator is tried now, and the answer kept
+        with suppress(OSError):  # without /proc, the estimates alone bound memory
+            return replace(self, footprint=Footprint(self.limits, give_up) if sys.platform == "linux" else None)
+        return self
+
+    def rest(self) -> None:
+        """Once a request's reply has gone."""
+        if self.footprint is not None:
+            self.footprint.shrink()
 
     def run(self, work: Callable[["Context"], Result]) -> Result:
         """One request, which may spill to disk and use the cluster."""
         if self.limits.dask is None:
-            return spill.within(self.drafts.parent, self.limits, lambda: work(self))
+            return spill.within(self.drafts.parent, self.limits, lambda: work(self), self.footprint)
         from glmserve.cluster.remote import Cluster
 
         with closing(Cluster(self.limits, self.new_draft)) as cluster:
@@ -48,7 +65,7 @@ class Context:
                 remote.set(cluster)
                 return work(replace(self, cluster=cluster))
 
-            return spill.within(self.drafts.parent, self.limits, with_cluster)
+            return spill.within(self.drafts.parent, self.limits, with_cluster, self.footprint)
 
     def new_draft(self) -> Path:
         return self.drafts.with_name(f"{self.drafts.name}-{secrets.token_hex(8)}.draft")

@@ -20,7 +20,7 @@ from glmserve.core.parallel import cached, ordered_map
 
 Result = TypeVar("Result")
 
-# Blocks are kept between passes up to this size, and rebuilt beyond it.
+# Blocks are kept between passes up to this size, or a fifth of the memory limit, and rebuilt beyond it.
 CACHE_BYTES = 640 * 2**20
 # A wider design is not given a Gram matrix unless the request insists.
 MOST_FOR_GRAM = 6000
@@ -54,11 +54,15 @@ class Remote(Protocol):
 remote: ContextVar[Remote | None] = ContextVar("remote", default=None)
 
 
+def _cache_bytes() -> int:
+    return min(CACHE_BYTES, spill.limits().memory_limit // 5)
+
+
 def memory_needed(n_rows: int, n_functions: int, n_targets: int) -> Need:
     """A fit's working memory: a few square matrices, a few vectors of rows, and the cached blocks."""
     squares, vectors = 7 + 2 * n_targets, 6 + 2 * n_targets
     return Need(
-        8 * squares * n_functions**2, 8 * vectors * n_rows + min(CACHE_BYTES, 8 * n_rows * min(n_functions, 32))
+        8 * squares * n_functions**2, 8 * vectors * n_rows + min(_cache_bytes(), 8 * n_rows * min(n_functions, 32))
     )
 
 
@@ -92,7 +96,7 @@ class Design:
         self._ones = np.ones((self._recipe.has_constant, size))
         self._cache: dict[int, Block] = {}
         n_computed = layout.values_per_row - len(self._direct) - len(self._ones)
-        self._most_cached = min(CACHE_BYTES, (spill.memory() or 2**60) // 5) // ((9 * n_computed + 1) * size)
+        self._most_cached = _cache_bytes() // ((9 * n_computed + 1) * size)
 
     @classmethod
     def of(cls, layout: Layout, frame: Frame) -> "Design":

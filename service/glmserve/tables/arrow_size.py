@@ -3,6 +3,7 @@
 import contextlib
 import struct
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -11,14 +12,25 @@ _MESSAGE_HEADER, _DICTIONARY_DATA, _BATCH_BUFFERS, _BATCH_COMPRESSION = 2, 1, 2,
 _MARKER = b"\xff\xff\xff\xff"
 
 
-def unpacked_size(data: memoryview) -> int:
+class Unpacked(NamedTuple):
+    """`at_once` is the most that a reader holds: the dictionaries, and the largest batch."""
+
+    total: int
+    at_once: int
+
+
+def unpacked_size(data: memoryview) -> Unpacked:
     """Of the compressed buffers, as far as the messages can be followed. Damage is left for the reader to report."""
-    size = 0
+    total, dictionaries, largest = 0, 0, 0
     with contextlib.suppress(pa.ArrowException, OSError, struct.error):
         start = _first_message(data)
         for message in pa.ipc.MessageReader.open_stream(pa.py_buffer(data[start:])):
-            size += sum(_buffer_sizes(message))
-    return size
+            total += (size := sum(_buffer_sizes(message)))
+            if message.type == "dictionary" and not largest:  # a later one mostly takes the place of an earlier one
+                dictionaries += size
+            else:
+                largest = max(largest, size)
+    return Unpacked(total, dictionaries + largest)
 
 
 def _first_message(data: memoryview) -> int:

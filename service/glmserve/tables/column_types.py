@@ -17,7 +17,7 @@ from glmserve.tables.labels import as_labels, tidy
 from glmserve.tables.new_rows import as_remembered, without_marked_values
 from glmserve.tables.rules import Clues, Rules
 from glmserve.tables.singles import as_written
-from glmserve.tables.spooling import coded, converted, in_slices, spooled
+from glmserve.tables.spooling import coded, converted, in_slices, in_written_slices, is_view, spooled
 from glmserve.tables.text import as_cells, as_spelled, from_cells, from_codes, has_date_format
 from glmserve.tables.zones import from_moments
 
@@ -58,6 +58,13 @@ def is_nested(raw: Raw) -> bool:
     kind = getattr(getattr(raw, "cells", raw), "type", None)
     kind = kind.value_type if isinstance(kind, pa.DictionaryType) else kind
     return isinstance(kind, pa.DataType) and pa.types.is_nested(getattr(kind, "storage_type", kind))
+
+
+def is_readable(kind: pa.DataType) -> bool:
+    """Whether a column of this type can be typed. The cells of any other need never be read."""
+    types, kind = pa.types, kind.value_type if pa.types.is_dictionary(kind) else kind
+    tests = (types.is_boolean, types.is_temporal, types.is_integer, types.is_floating, types.is_decimal, types.is_null)
+    return _is_text(kind) or any(test(kind) for test in tests)
 
 
 def typed(raw: Raw, rules: Rules) -> Column:
@@ -265,7 +272,8 @@ def _floats(cells: pa.ChunkedArray) -> Array:
 
 
 def _cast(cells: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
-    parts = (chunk for _, part in in_slices(cells) for chunk in part.cast(kind).chunks)
+    slices = in_written_slices(cells) if is_view(cells.type) else (part for _, part in in_slices(cells))
+    parts = (chunk for part in slices for chunk in part.cast(kind).chunks)
     return spooled((pa.record_batch([chunk], [""]) for chunk in parts), pa.schema([("", kind)]))[0]
 
 

@@ -12,12 +12,14 @@ from glmserve.core import progress, spill
 from glmserve.core.errors import RefusalError, as_refusal, listing, quote
 from glmserve.core.limits import Limits
 from glmserve.tables.arrow_size import unpacked_size
-from glmserve.tables.column_types import Categories, CodedText, Raw
-from glmserve.tables.spooling import spooled
+from glmserve.tables.column_types import Categories, CodedText, Raw, is_readable
+from glmserve.tables.parquet_size import batch_rows, surveyed
+from glmserve.tables.spooling import is_view, spooled, text_bytes
 from glmserve.tables.table import Table, checked_names, is_row_labels
 
-_BATCH_BYTES = 2**22
-_CODED = pa.dictionary(pa.int32(), pa.string())
+_CODED, _CODED_BYTES = pa.dictionary(pa.int32(), pa.string()), pa.dictionary(pa.int32(), pa.binary())
+_CODED_AS = dict.fromkeys((pa.string(), pa.large_string(), pa.string_view()), _CODED)
+_CODED_AS |= dict.fromkeys((pa.binary(), pa.large_binary(), pa.binary_view()), _CODED_BYTES)
 
 
 def _admit(size: int, packed: int, limits: Limits) -> bool:
@@ -47,38 +49,42 @@ def read_parquet_files(
     limits: Limits,
 ) -> Table:
     """One after another. `labels` are further columns, with one text for each file."""
-    size, on_disk, schemas = 0, 0, []
-    varied: set[str] = set()
+    on_disk, schemas, surveys = 0, [], []
     declared = None
     for place, name in zip(places, names, strict=True):
         with _reading("Parquet", name), open_file(place) as source:
             file = _opened(source)
-            meta = file.metadata
-            packed = sum(meta.row_group(index).total_byte_size for index in range(meta.num_row_groups))
-            size += max(packed, 8 * meta.num_rows * meta.num_columns)
             on_disk += source.size()
             schemas.append(file.schema_arrow)
-            declared = declared or _declared_schema(meta)
-            varied.update(_written_out(meta))
-    is_spilled, schema = _admit(size, on_disk, limits), _shared_schema(schemas, names, limits)
+            surveys.append(surveyed(file))
+            declared = declared or _declared_schema(file.metadata)
+    size = sum(survey.size for survey in surveys)
+    is_spilled, whole = _admit(size, on_disk, limits), _shared_schema(schemas, names, limits)
     # Reading text as a dictionary is faster, and one long value repeated in every row stays one value.
-    texts = [field.name for field in schema if field.type in (pa.string(), pa.large_string())]
+    uncoded = {name for survey in surveys for name in survey.as_differences}
     if is_spilled:  # each batch would carry all the texts before it
-        texts = [name for name in texts if name not in varied]
-    added = [key for key in labels[0] if key not in schema.names]
+        uncoded.update(*(survey.varied for survey in surveys))
+    uncoded &= {field.name for field in whole if field.type in _CODED_AS}
+    texts = [field.name for field in whole if field.type in _CODED_AS and field.name not in uncoded]
+    added = [key for key in labels[0] if key not in whole.names]
+    wanted = [field for field in whole if is_readable(field.type)]
     schema = pa.schema(
-        [(field.name, _CODED if field.name in texts else field.type) for field in schema]
+        [(field.name, _CODED_AS[field.type] if field.name in texts else field.type) for field in wanted]
         + [(key, _CODED) for key in added]
     )
 
     def batches() -> Iterator[pa.RecordBatch]:
         unpacked = 0
-        for place, name, own in progress.steps(list(zip(places, names, labels, strict=True))):
+        for place, name, own, survey in progress.steps(list(zip(places, names, labels, surveys, strict=True))):
             with _reading("Parquet", name), open_file(place) as source:
                 file = _opened(source, read_dictionary=texts, pre_buffer=False, buffer_size=2**20 * is_spilled)
-                parts = file.iter_batches(_batch_rows(file.metadata)) if is_spilled else file.read().to_batches()
+                if is_spilled or uncoded:
+                    n_rows = batch_rows(source, file.metadata, survey, uncoded, limits.memory_limit)
+                    parts = file.reader.iter_batches(n_rows, range(file.num_row_groups), survey.columns)
+                else:
+                    parts = file.reader.read_all(survey.columns).to_batches()
                 for batch in parts:
-                    if is_spilled and varied:
+                    if uncoded:  # only now does their size show
                         _admit(unpacked := unpacked + batch.nbytes, on_disk, limits)
                     for key in added:
                         batch = batch.append_column(key, pa.repeat(own[key], len(batch)).dictionary_encode())
@@ -87,7 +93,7 @@ def read_parquet_files(
     with progress.stage(0, 0.1):
         table = spooled(batches(), schema)
     plain = {name: CodedText(table[name], is_folder_name=name in added) for name in texts + added}
-    return _as_table(table, declared or schemas[0], limits, plain)
+    return _as_table(table, whole, declared or schemas[0], limits, plain)
 
 
 def _opened(source: pa.NativeFile, **options: Any) -> pyarrow.parquet.ParquetFile:
@@ -103,22 +109,6 @@ def _declared_schema(meta: pyarrow.parquet.FileMetaData) -> pa.Schema | None:
         return None
 
 
-def _written_out(meta: pyarrow.parquet.FileMetaData) -> Iterator[str]:
-    """The columns whose values, such as IDs, were too varied for the writer's dictionary."""
-    for group in map(meta.row_group, range(meta.num_row_groups)):
-        for chunk in map(group.column, range(group.num_columns)):
-            in_dictionary = chunk.data_page_offset - chunk.dictionary_page_offset if chunk.has_dictionary_page else 0
-            is_large = chunk.total_uncompressed_size > max(_BATCH_BYTES // 2, 5 * group.num_rows)
-            if is_large and 2 * in_dictionary < chunk.total_compressed_size:
-                yield chunk.path_in_schema
-
-
-def _batch_rows(meta: pyarrow.parquet.FileMetaData) -> int:
-    groups = map(meta.row_group, range(meta.num_row_groups))
-    row_bytes = max((group.total_byte_size // max(group.num_rows, 1) for group in groups), default=0)
-    return max(_BATCH_BYTES // max(row_bytes, 4 * meta.num_columns, 64), 1)
-
-
 def _shared_schema(schemas: list[pa.Schema], names: list[str], limits: Limits) -> pa.Schema:
     for schema, name in zip(schemas, names, strict=True):
         if odd := sorted({*checked_names(schema.names, limits)} ^ {*schemas[0].names}):
@@ -130,12 +120,18 @@ def _shared_schema(schemas: list[pa.Schema], names: list[str], limits: Limits) -
 
 
 def read_arrow(data: memoryview, limits: Limits) -> Table:
-    _admit(max(packed := unpacked_size(data), len(data)), len(data), limits)
+    packed, at_once = unpacked_size(data)
+    _admit(max(packed, len(data)), len(data), limits)
+    limits.check("memory_limit", at_once, "Unless it is saved in smaller batches, the Arrow data needs {} of memory")
 
     def checked(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         size = 0
         for batch in batches:
-            _admit(size := size + max(batch.nbytes, 8 * batch.num_rows * batch.num_columns), len(data), limits)
+            batch = batch.select(wanted)
+            batch.validate()
+            viewed = sum(text_bytes(cells) for cells in batch.columns if is_view(cells.type))
+            size += max(batch.nbytes, 8 * batch.num_rows * batch.num_columns, viewed)
+            _admit(size, len(data), limits)
             batch.validate(full=True)
             yield batch
 
@@ -145,17 +141,24 @@ def read_arrow(data: memoryview, limits: Limits) -> Table:
             batches = checked(map(reader.get_batch, range(reader.num_record_batches)))
         else:
             batches = checked(reader := pa.ipc.open_stream(pa.py_buffer(data)))
+        whole = reader.schema
+        wanted = [index for index, kind in enumerate(whole.types) if is_readable(kind)]
+        schema = pa.schema(map(whole.field, wanted), whole.metadata)
         # What is not compressed is read where it lies.
-        table = (spooled if packed else pa.Table.from_batches)(batches, reader.schema)
-        return _as_table(table, table.schema, limits, {})
+        table = (spooled if packed else pa.Table.from_batches)(batches, schema)
+        return _as_table(table, whole, whole, limits, {})
 
 
-def _as_table(table: pa.Table, declared: pa.Schema, limits: Limits, plain_text: Mapping[str, CodedText]) -> Table:
-    names = checked_names(table.column_names, limits)
+def _as_table(
+    table: pa.Table, whole: pa.Schema, declared: pa.Schema, limits: Limits, plain_text: Mapping[str, CodedText]
+) -> Table:
+    """`whole` also has the columns that were not read. They keep only their type, by which any use is refused."""
+    cells = dict.fromkeys(checked_names(whole.names, limits)) | dict(
+        zip(table.column_names, table.columns, strict=True)
+    )
+    cells |= {field.name: pa.chunked_array([], field.type) for field in whole if not is_readable(field.type)}
     columns: dict[str, Raw] = {
-        name: plain_text.get(name) or table.column(index)
-        for index, name in enumerate(names)
-        if not is_row_labels(name, index)
+        name: plain_text.get(name) or cells[name] for index, name in enumerate(cells) if not is_row_labels(name, index)
     }
     keeps_levels = bool({b"pandas", b"r"} & {*(declared.metadata or ()), *(table.schema.metadata or ())})
     for field in declared:
@@ -163,5 +166,5 @@ def _as_table(table: pa.Table, declared: pa.Schema, limits: Limits, plain_text: 
             # The dictionary of a polars Categorical follows the rows of all frames so far. An Enum's is ordered.
             is_unlisted = any(key.startswith(b"_PL_CATEGORICAL") for key in field.metadata or ())
             has_order = False if is_unlisted else field.type.ordered or keeps_levels or None
-            columns[field.name] = Categories(table[field.name], field.type.ordered, has_order)
+            columns[field.name] = Categories(cells[field.name], field.type.ordered, has_order)
     return Table(columns, table.num_rows)

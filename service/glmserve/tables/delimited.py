@@ -7,6 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -28,6 +29,8 @@ from glmserve.tables.text import is_value
 # Arrow's reader is many times faster, but slow to start and strict. Python's takes small and irregular files.
 _LEAST_FOR_ARROW = 2**16
 _LAST_BYTES, _PIECE = 2**13, 2**18
+_SHORT_LINE, _COPIES_OF_A_LINE, _BYTES_PER_CELL = 2**12, 6, 80
+_SEPARATORS = "\t;|,"
 _LINE_END = re.compile(rb"[\r\n]")
 _STATED_SEPARATOR = re.compile(rb'"?sep=(.)"?[\r\n]+')
 # A stray quote makes one cell of the rest of the file, so the limit also bounds memory.
@@ -41,7 +44,7 @@ def read_csv(data: memoryview, skip_rows: int, limits: Limits) -> Table:
     data = data[3:] if bytes(data[:3]) == codecs.BOM_UTF8 else data
     stated = _STATED_SEPARATOR.match(data[:12])
     data = data[stated.end() :] if stated else data
-    lines = list(islice(_lines(data), HEAD_ROWS))
+    lines = _first_lines(data)
     separator = stated[1].decode("latin-1") if stated else _separator(lines)
     head = list(islice(_rows(_lines(data), separator), HEAD_ROWS))
     header = find_header([row for _, row in head])
@@ -71,6 +74,22 @@ def read_csv(data: memoryview, skip_rows: int, limits: Limits) -> Table:
     columns, notices = body or gather(rows, len(header.names))
     notices = header.notices + notices + _swallowed_rows(columns, separator)
     return as_table(header.names, columns, clues, notices, limits)
+
+
+def _first_lines(data: memoryview) -> list[str]:
+    """They are all split into cells at once, before the number of columns is known."""
+    lines, size = [], 0
+    for line in islice(_lines(data), HEAD_ROWS):
+        size = _admit_line(line, size)
+        lines.append(line)
+    return lines
+
+
+def _admit_line(line: str, size: int = 0) -> int:
+    """Adds the memory that a line takes as cells to a size."""
+    size += _COPIES_OF_A_LINE * len(line) + _BYTES_PER_CELL * max(map(line.count, _SEPARATORS))
+    spill.limits().check("memory_limit", size, "The file's lines are so long that they need {} or more")
+    return size
 
 
 def _pieces(data: memoryview) -> Iterator[bytes]:
@@ -117,7 +136,12 @@ def _counts(column: pa.ChunkedArray, mark: str) -> Ints:
 
 def _lines(data: memoryview) -> Iterator[str]:
     try:
-        yield from io.TextIOWrapper(pa.BufferReader(pa.py_buffer(data)), "utf-8", newline="")
+        text = io.TextIOWrapper(pa.BufferReader(pa.py_buffer(data)), "utf-8", newline="")
+        # A line that is cut at this length is refused.
+        for line in iter(partial(text.readline, spill.limits().memory_limit // _COPIES_OF_A_LINE + 1), ""):
+            if len(line) > _SHORT_LINE:
+                _admit_line(line)
+            yield line
     except UnicodeDecodeError as error:
         raise _not_utf8(error.object[error.start]) from None
 
@@ -168,7 +192,7 @@ def _separator(lines: list[str]) -> str:
         is_one_column = all(re.fullmatch(r"(-?[0-9]+(,[0-9]+)?)?\s*", line) for line in lines[1:])
         if is_one_column:
             return ";"
-    scores = {separator: agreement(separator) for separator in "\t;|,"}
+    scores = {separator: agreement(separator) for separator in _SEPARATORS}
     best = max(scores, key=scores.__getitem__)
     return best if scores[best] else ","
 

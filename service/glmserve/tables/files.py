@@ -5,6 +5,7 @@ import gzip
 import re
 import zlib
 from collections.abc import Iterator
+from itertools import chain, pairwise
 
 import pyarrow as pa
 
@@ -35,6 +36,8 @@ _NO_TABLES = {
     rb"BZh[1-9]1AY|\xfd7zXZ|7z\xbc\xaf|\x28\xb5\x2f\xfd|Rar!\x1a": "an archive, and not gzip",
 }
 _BEST_DEFLATE_RATIO, _PIECE = 1032, 2**22
+# Members are looked for only this far, so that a large file is read no slower.
+_MOST_SEARCHED = 2**24
 
 
 def looks_like_json(data: memoryview) -> bool:
@@ -75,9 +78,7 @@ def unzipped(data: memoryview, limits: Limits) -> memoryview:
     if bytes(data[:2]) != b"\x1f\x8b":
         return data
     what = "The gzip data unpacks to {} or more"
-    # The last four bytes state the size, modulo 4 GiB. In a file that is cut short they are noise.
-    if (stated := int.from_bytes(data[-4:], "little")) <= _BEST_DEFLATE_RATIO * len(data):
-        limits.check_unpacked(stated, len(data), "Unless it is cut short, the gzip data unpacks to {}")
+    limits.check_unpacked(_stated_size(data), len(data), "Unless it is cut short, the gzip data unpacks to {}")
 
     def pieces() -> Iterator[bytes]:
         try:
@@ -89,6 +90,17 @@ def unzipped(data: memoryview, limits: Limits) -> memoryview:
             raise RefusalError("invalid_data", f"The gzip data is damaged or cut short: {error}.") from None
 
     return spill.joined(pieces(), "The gzip data")
+
+
+def _stated_size(data: memoryview) -> int:
+    """Each member ends with its size, modulo 4 GiB. In a file that is cut short those four bytes are noise.
+
+    A member is known by a header like the first one's but for its time. Six bytes all but never match by chance.
+    """
+    header = re.compile(re.escape(bytes(data[:4])) + b"...." + re.escape(bytes(data[8:10])), re.DOTALL)
+    starts = chain((found.start() for found in header.finditer(data[:_MOST_SEARCHED])), [len(data)])
+    members = ((int.from_bytes(data[end - 4 : end], "little"), end - start) for start, end in pairwise(starts))
+    return sum(size for size, length in members if size <= _BEST_DEFLATE_RATIO * length)
 
 
 def as_utf8(data: memoryview, encoding: str | None) -> memoryview:

@@ -5,6 +5,7 @@ import contextlib
 from itertools import chain
 from typing import Any
 
+import numpy as np
 import orjson
 import pyarrow as pa
 
@@ -15,14 +16,28 @@ from glmserve.tables.table import Table, checked_names, is_row_labels
 
 # Parsed JSON takes several times the room of its text.
 _BYTES_PER_CHARACTER = 8
+# Dense JSON takes more: each of these marks stands for an object of Python's, and for the parser's record of it.
+_BYTES_PER_MARK = {"{": 170, "[": 90, ",": 44, ":": 24}
+_PIECE = 2**18
+# A cell is a double or a pointer, in a buffer that grows ahead of its contents.
+_BYTES_PER_CELL = 12
 _FEW_ROWS = 200
 _SHAPES = "`data` is an object of columns, or an array of row objects (in pandas, `orient='records'`)."
 _ARROW_TYPES = {str: pa.string(), bool: pa.bool_()}
 
 
+def _admit(text: memoryview | bytes, limits: Limits) -> None:
+    what = "As JSON, rather than Parquet, this data needs {}"
+    limits.check("memory_limit", _BYTES_PER_CHARACTER * len(text), what)
+    if max(_BYTES_PER_MARK.values()) * len(text) // 2 > limits.memory_limit:  # a bracket takes two characters
+        pieces = (np.frombuffer(text[start : start + _PIECE], np.uint8) for start in range(0, len(text), _PIECE))
+        sizes = (size * np.count_nonzero(own == ord(mark)) for own in pieces for mark, size in _BYTES_PER_MARK.items())
+        limits.check("memory_limit", len(text) + sum(map(int, sizes)), what)
+
+
 def parse_json(text: memoryview | bytes, limits: Limits) -> Any:
     """One JSON value. Several lines of one value each give a list of them."""
-    limits.check("memory_limit", _BYTES_PER_CHARACTER * len(text), "As JSON, rather than Parquet, this data needs {}")
+    _admit(text, limits)
     text = text[3:] if text[:3] == codecs.BOM_UTF8 else text
     try:
         return orjson.loads(text)
@@ -69,9 +84,9 @@ def from_json(data: Any, limits: Limits) -> Table:
         names = [
             name for position, name in enumerate(checked_names(ordered, limits)) if not is_row_labels(name, position)
         ]
-        limits.check(
-            "max_decompressed_size", 8 * len(names) * len(data), "With every column in every row the data takes {}"
-        )
+        n_cells, what = len(names) * len(data), "With every column in every row the data takes {}"
+        limits.check("max_decompressed_size", 8 * n_cells, what)
+        limits.check("memory_limit", _BYTES_PER_CELL * n_cells, what)
         return Table(_columns_of(data, names), len(data))
     if not isinstance(data, dict):
         raise RefusalError("invalid_request", _SHAPES)

@@ -8,6 +8,7 @@ import numpy as np
 import orjson
 import pyarrow as pa
 
+from glmserve.core import spill
 from glmserve.core.columns import Column, Doubt, Extent
 from glmserve.core.convention import PLAIN, Convention
 from glmserve.core.errors import RefusalError
@@ -18,10 +19,13 @@ from glmserve.tables.table import Table
 
 _KEY = b"glmserve"
 FORMAT = 2
+# Each one's number is listed in the file's JSON head.
+_BYTES_PER_EMPTY_ROW = 80
 
 
 def write_dataset(table: Table, sink: pa.NativeFile) -> None:
     """A typed table as one record batch, so that a mapped file gives each column without a copy."""
+    spill.limits().check("memory_limit", _BYTES_PER_EMPTY_ROW * len(table.empty_rows), "The empty rows need {}")
     arrays: dict[str, pa.Array] = {}
     about: dict[str, Any] = {}
     for name, column in table.raw.items():

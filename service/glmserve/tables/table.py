@@ -25,6 +25,8 @@ from glmserve.tables.spooling import TooManyTextsError, kept_rows
 
 # Roughly how many vectors of rows a request makes before it reserves its memory.
 _VECTORS = 8
+# A level is a Python object, which cannot be spilled, and has copies while it is read or written.
+_BYTES_PER_LEVEL = 200
 _NO_ROWS = np.empty(0, np.intp)
 
 
@@ -100,7 +102,12 @@ class Table:
             column.extent  # noqa: B018 - found here, while other threads work on other columns
             return column
 
-        columns = dict(zip(chosen, ordered_map(one, chosen, self.n_rows), strict=True))
+        columns, n_levels = {}, 0
+        for name, column in zip(chosen, ordered_map(one, chosen, self.n_rows), strict=True):
+            columns[name] = column
+            if isinstance(column, Column) and column.levels:
+                n_levels += len(column.levels)
+                spill.limits().check("memory_limit", _BYTES_PER_LEVEL * n_levels, "The columns' texts need {} or more")
         return replace(self, raw=columns, is_typed=True)
 
     def _rules(self, name: str, reading: Reading, *, is_factor: bool = False, is_kept: bool = False) -> Rules:

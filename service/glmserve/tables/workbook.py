@@ -1,7 +1,6 @@
 """One sheet of an xlsx workbook."""
 
 import io
-import re
 import zipfile
 import zlib
 from datetime import timedelta
@@ -18,10 +17,8 @@ from glmserve.tables.rules import Clues
 from glmserve.tables.sheets import HEAD_ROWS, as_table, find_header, gather
 from glmserve.tables.table import Table
 from glmserve.tables.text import is_value
+from glmserve.tables.workbook_size import WorkbookSize
 
-_FILLED_CELL = re.compile(rb'c r="([A-Z]{1,3})([0-9]{1,9})"[^>]*(?<!/)>')
-# The reader holds every cell of the sheet's rectangle, filled or not.
-_BYTES_PER_CELL = 40
 _DAMAGE = (CalamineError, zipfile.BadZipFile, zlib.error, ElementTree.ParseError, EOFError, LookupError, RuntimeError)
 
 
@@ -55,9 +52,7 @@ def _chosen_values(data: memoryview, wanted: str | None, limits: Limits) -> list
     archive = zipfile.ZipFile(io.BytesIO(data))
     if "xl/workbook.xml" not in archive.namelist():
         raise RefusalError("invalid_data", "This zip archive is not a table. Send the CSV or xlsx file itself.")
-    limits.check(
-        "max_decompressed_size", sum(item.file_size for item in archive.infolist()), "The workbook unpacks to {}"
-    )
+    size = WorkbookSize(archive, limits)
     sheets = _worksheets(archive)
     # Excel allows no two names that differ only in letter case.
     choices = [own for own in sheets if (own.is_visible if wanted is None else own.name.lower() == wanted.lower())]
@@ -67,8 +62,8 @@ def _chosen_values(data: memoryview, wanted: str | None, limits: Limits) -> list
         raise RefusalError("invalid_request", f"The workbook has {problem}. {suggestion(wanted or '', names)}")
     workbook, first_filled = CalamineWorkbook.from_filelike(io.BytesIO(data)), list[list[Any]]()
     for own in choices:
-        _admit(archive, own.part, limits)
-        values = _values(workbook.get_sheet_by_name(own.name))
+        size.admit_sheet(own.part)
+        values = _values(workbook.get_sheet_by_name(own.name), size)
         if len(choices) == 1 or _holds_a_table(values):
             return values
         first_filled = first_filled or values
@@ -87,34 +82,24 @@ def _holds_a_table(values: list[list[Any]]) -> bool:
     return len(body) >= 2 and (has_figures or (repeats and sum(map(bool, header.names)) > 1))
 
 
-def _values(sheet: CalamineSheet) -> list[list[Any]]:
+def _values(sheet: CalamineSheet, size: WorkbookSize) -> list[list[Any]]:
     """A label merged over several rows belongs to each of them."""
     values: list[list[Any]] = sheet.to_python()
     top, left = sheet.start or (0, 0)
     for (first, column), (last, last_column) in sheet.merged_cell_ranges or ():
         if column == last_column and 0 <= first - top < len(values) and 0 <= column - left < len(values[0]):
             label = values[first - top][column - left]
-            for row in values[first - top : last - top + 1] if isinstance(label, str) and first > top else ():
-                row[column - left] = label
+            if isinstance(label, str) and first > top:
+                rows = values[first - top : last - top + 1]
+                size.admit_texts(len(label.encode()) * len(rows))
+                for row in rows:
+                    row[column - left] = label
     return values
 
 
 def _texts(row: list[Any]) -> list[str]:
     numbers = (value / timedelta(days=1) if isinstance(value, timedelta) else value for value in row)
     return [number_label(value) if isinstance(value, float) else str(value) for value in numbers]
-
-
-def _admit(archive: zipfile.ZipFile, part: str, limits: Limits) -> None:
-    """Only cells with a value count: the size that a sheet states may be absent, or take in mere formatting."""
-    n_columns, n_rows, overlap = 0, 0, b""
-    with archive.open(part) as sheet:
-        while piece := sheet.read(2**22):
-            places = _FILLED_CELL.findall(overlap + piece)
-            for letters in {letters for letters, _ in places}:
-                n_columns = max(n_columns, sum((c - 64) * 26**power for power, c in enumerate(reversed(letters))))
-            n_rows, overlap = max([n_rows, *(int(row) for _, row in places[-1:])]), piece[-200:]
-            size = _BYTES_PER_CELL * n_columns * n_rows
-            limits.check("max_decompressed_size", size, "The cells up to the sheet's last one take {}")
 
 
 def _worksheets(archive: zipfile.ZipFile) -> list[_Sheet]:

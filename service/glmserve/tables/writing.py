@@ -1,6 +1,6 @@
 """Replies as JSON, and columns of results as CSV, Arrow or Parquet."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal
 
 import numpy as np
@@ -14,7 +14,7 @@ from pydantic import BaseModel
 from glmserve.core import spill
 from glmserve.core.arrays import Array
 from glmserve.core.columns import SECONDS_PER_DAY, Column
-from glmserve.tables.spooling import in_slices
+from glmserve.tables.spooling import in_written_slices, text_bytes
 
 FileFormat = Literal["csv", "arrow_file", "arrow_stream", "parquet"]
 
@@ -31,13 +31,31 @@ def json_pieces(value: object) -> Iterator[bytes]:
             yield (b"," if position else b"{") + to_json(key) + b":"
             yield from json_pieces(item)
         yield b"}"
-    elif isinstance(value, np.ndarray | Column | pa.ChunkedArray):
-        for rows in spill.slices(len(value)):
-            part = value.take(rows) if isinstance(value, Column) else value[rows]
-            yield (b"," if rows.start else b"[") + to_json(part)[1:-1]
-        yield b"]"
+    elif isinstance(value, list) and value and isinstance(value[0], np.ndarray):
+        yield from _listed(map(to_json, value))
+    elif isinstance(value, np.ndarray) or (isinstance(value, Column) and value.type != "text"):
+        parts = (value.take(rows) if isinstance(value, Column) else value[rows] for rows in spill.slices(len(value)))
+        yield from _listed(to_json(part)[1:-1] for part in parts)
+    elif isinstance(value, Column | pa.ChunkedArray):
+        texts = in_written_slices(pa.chunked_array([_to_arrow(value)]) if isinstance(value, Column) else value)
+        yield from _listed(to_json(part.cast(pa.large_string()))[1:-1] for part in texts)
     else:
         yield to_json(value)
+
+
+def _listed(items: Iterable[bytes]) -> Iterator[bytes]:
+    for position, item in enumerate(items):
+        yield b"," if position else b"["
+        yield item
+    yield b"]"
+
+
+def written_texts(column: Column | pa.ChunkedArray) -> tuple[int, int]:
+    """The bytes that a column's texts take in a reply, and those that they take as they are held."""
+    if isinstance(column, Column) and column.type != "text":
+        return 0, 0
+    cells = _to_arrow(column)
+    return text_bytes(cells), cells.nbytes
 
 
 def _plain(value: object) -> object:
@@ -104,7 +122,7 @@ def write_table(table: pa.Table, file_format: FileFormat, sink: Any) -> None:
             file_format
         ](sink, schema)
     with writer:
-        for _, part in in_slices(table):
+        for part in in_written_slices(table):
             columns = [column.cast(kind) for column, kind in zip(part.columns, kinds, strict=True)]
             if file_format == "csv":
                 columns = [_inert(column) if column.type == pa.string() else column for column in columns]

@@ -21,12 +21,15 @@ from glmserve.core.limits import Limits
 from glmserve.schemas.predict import Predictions, PredictRequest, TargetPredictions
 from glmserve.schemas.stored import StoredModel
 from glmserve.tables.table import Table
+from glmserve.tables.writing import written_texts
 from glmserve.workflows.context import Context
 from glmserve.workflows.scoring import Rows, as_new_rows, design_rows, extrapolation, model_frame
 from glmserve.workflows.targets import amounts, offset_of
 
 # Each number in a reply is held as a float, and again as text.
 _BYTES_PER_RESULT = 40
+# A text is written out, then escaped, then put in a buffer that grows, and then copied to the server.
+_COPIES_OF_A_TEXT = 8
 _CAUSES = {
     "not_estimable": "it depends on a weight that the training rows could not fix",
     "out_of_range": "its mean overflows or falls outside the family's range",
@@ -39,9 +42,11 @@ def predict(request: PredictRequest, table: Table, model: StoredModel, context: 
     width = 4 + len(request.include) + len(request.keep) + len(terms.terms) * ("contributions" in request.include)
     width += max(len(fit.labels or ()) for fit in model.fits.values())
     width += terms.layout.n_functions * ("basis" in request.include)
-    context.reserve(
-        Need(for_rows=_BYTES_PER_RESULT * table.n_rows * width * len(model.fits)), f"A reply for {table.n_rows:,} rows"
+    need, what = (
+        Need(for_rows=_BYTES_PER_RESULT * table.n_rows * width * len(model.fits)),
+        f"A reply for {table.n_rows:,} rows",
     )
+    context.reserve(need, what)
 
     table, reading = as_new_rows(model, request, table, limits, request.keep)
     wants_spread = request.interval == "prediction" or "variance" in request.include
@@ -76,7 +81,23 @@ def predict(request: PredictRequest, table: Table, model: StoredModel, context: 
         reply["keep"] = table.typed(request.keep, as_sent, is_kept=True).at_rows(frame.origin)
     if frame.origin is not None:
         reply["row"] = frame.origin
+    _admit_texts(reply, need, what, context)
     return reply
+
+
+def _admit_texts(reply: Predictions, need: Need, what: str, context: Context) -> None:
+    """A text is held once, however many rows have it, but the reply writes it out for each."""
+    labels = (result["label"] for result in reply["predictions"].values() if "label" in result)
+    columns = [column for column in (*reply.get("keep", {}).values(), *labels) if _may_be_long(column)]
+    if columns:
+        written, held = map(sum, zip(*map(written_texts, columns), strict=True))
+        context.limits.check_unpacked(written, held, "The texts in the reply take {}")
+        context.reserve(need + Need(for_rows=_COPIES_OF_A_TEXT * written), what)
+
+
+def _may_be_long(column: Column) -> bool:
+    """Short labels are within what was allowed for any result, and need not be counted."""
+    return not isinstance(column, Column) or max(map(len, column.levels), default=0) > _BYTES_PER_RESULT
 
 
 def as_columns(reply: Predictions) -> dict[str, Any]:

@@ -41,15 +41,17 @@ def learn(
         nonlocal method
         n_weights = size.n_functions * n_outputs
         need = extra + memory_needed(frame.n_rows * (1 + n_outputs // 2), n_weights, n_copies)
+        reported = Need(_BYTES_PER_WEIGHT * n_weights * len(targets))
         if (
             method.can_do_without_a_matrix
             and not is_smooth
-            and (n_weights > MOST_FOR_GRAM or need.fixed > context.limits.memory_limit)
+            and (n_weights > MOST_FOR_GRAM or (need + reported).fixed > context.limits.memory_limit)
         ):
             method = replace(method, is_wide=True)
             need = extra + memory_needed(frame.n_rows, size.n_not_indicators, 1)
-            need += Need(_BYTES_PER_WEIGHT * n_weights * len(targets), 24 * frame.n_rows * (n_copies + n_outputs))
-        context.reserve(need, f"With the term {quote(size.widest)} the design has {size.n_functions:,} columns, and")
+            need += Need(for_rows=24 * frame.n_rows * (n_copies + n_outputs))
+        what = f"With the term {quote(size.widest)} the design has {size.n_functions:,} columns, and"
+        context.reserve(need + reported, what)
 
     terms = learn_terms(plans, frame, frequency, spec.intercept, admit)
     return terms, method

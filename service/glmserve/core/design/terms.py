@@ -25,6 +25,8 @@ from glmserve.core.limits import Limits
 from glmserve.core.parallel import ordered_map
 
 INTERCEPT = "intercept"
+# A name is held in the model and, several times, in the reply and its copies on the way to the store.
+_COPIES_OF_A_NAME = 24
 
 
 class Plan(NamedTuple):
@@ -165,11 +167,22 @@ def learn_terms(
         if index in uncentred:
             with _refusing_overflow(part):
                 bases[index] = part.without_margin(bases[index], frame, frequency)
+    _admit_names(terms, bases, frame.limits)
     result = Terms(bases=bases, terms=terms)
     _refuse_duplicates([function.name for function in result.functions], "functions")
     if not result.functions:
         raise RefusalError("invalid_request", "The model has no functions. Give it a basis or an intercept.")
     return result
+
+
+def _admit_names(terms: Sequence[Term], bases: Sequence[Basis], limits: Limits) -> None:
+    """A function is named after its levels, so an interaction repeats each label many times."""
+    size = 0.0
+    for term in terms:
+        own = [bases[part.basis] for part in term.components]
+        labels = sum(sum(map(len, basis.levels)) / max(basis.size, 1) for basis in own if isinstance(basis, Factor))
+        size += _COPIES_OF_A_NAME * (len(term.name) + labels) * prod(basis.size for basis in own)
+        limits.check("memory_limit", size, f"With the term {quote(term.name)} the functions' names need {{}}")
 
 
 def _learn(part: Part, frame: Frame, frequency: Floats | None) -> Basis:

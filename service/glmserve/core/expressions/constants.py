@@ -1,6 +1,6 @@
 """Arguments that must not depend on the rows: single values, and lists such as c(1, 2), 1:5 and seq(0, 1, 0.25)."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, datetime
 from typing import Any
 
@@ -25,9 +25,12 @@ def moment(text: str, place: Node) -> tuple[float, bool]:
     return parsed.replace(tzinfo=parsed.tzinfo or UTC).timestamp() / SECONDS_PER_DAY, parsed.tzinfo is not None
 
 
-def joined(items: list[Column], place: Node) -> Column:
+def joined(parts: Iterable[Column], place: Node) -> Column:
     """As in R, one text among the items makes all of them text."""
-    _admit(sum(map(len, items)), place)
+    items, length = [], 0
+    for item in parts:  # each may be a long list itself, so none is made once they are too many
+        _admit(length := length + len(item), place)
+        items.append(item)
     kinds = {item.type for item in items if not item.missing.all()}
     if "text" not in kinds:
         values = np.concatenate([np.empty(0), *(item.numbers for item in items)])

@@ -111,7 +111,8 @@ class Evaluator:
 
     def logic(self, node: Chain) -> Column:
         """As in R, one operand can settle the result although the other is missing."""
-        result, *rest = map(self.truths, node.operands)
+        rest = map(self.truths, node.operands)  # one at a time, since each has a value for every row
+        result = next(rest)
         decisive = float(node.operators[0] == "|")
         for operand in rest:
             result = np.where((result == decisive) | (operand == decisive), decisive, result * operand)
@@ -120,7 +121,8 @@ class Evaluator:
     def arithmetic(self, node: Chain) -> Column:
         """A date plus or minus a number of days is a date. Anything else is a number."""
         _refuse_bare_date(node)
-        left, *rest = map(self.side, node.operands)
+        rest = map(self.side, node.operands)
+        left = next(rest)
         for operator, right in zip(node.operators, rest, strict=True):
             work, kinds = functions.ARITHMETIC[operator], (left.column.type, right.column.type)
             if len({len(left.column), len(right.column)} - {1}) > 1:
@@ -221,7 +223,7 @@ class Evaluator:
     def listed(self, node: Call) -> Column:
         self.admit_list(node)
         if node.function == "c":
-            return joined([self.value(item) for item in node.arguments], node)
+            return joined(map(self.value, node.arguments), node)
         options = Options(node, constant)
         start, end, step, length = (options.single(name, float) for name in ("from", "to", "by", "length.out"))
         if end is None and length is not None:

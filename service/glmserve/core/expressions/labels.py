@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from glmserve.core import spill
 from glmserve.core.arrays import Floats, Ints
 from glmserve.core.columns import Column, number_label
 from glmserve.core.convention import Convention
@@ -75,6 +76,8 @@ def cells(columns: Sequence[Column], separator: str) -> Column:
         keys = np.where((codes < 0) | (own < 0), -1, own.astype(np.int64) * len(labels) + codes)
         distinct, codes = np.unique(np.append(-1, keys), return_inverse=True)
         slow, fast = np.divmod(distinct[1:], max(len(labels), 1))
+        longest = max(map(len, labels), default=0) + len(separator) + max(map(len, column.factor[1]), default=0)
+        spill.limits().check("memory_limit", len(slow) * longest, "The labels of the cells need up to {}")
         labels = [f"{labels[a]}{separator}{column.factor[1][b]}" for a, b in zip(fast, slow, strict=True)]
         codes = codes[1:] - 1
     return Column("text", codes, labels)

@@ -39,6 +39,8 @@ _ANNOTATED = (
     r"|^[-+−~≈]?\d+(?:[.,]\d+)? ?(?:[*†‡]+$|±|\+/-|[(\[][-\d.,])|^[$€£]\d+(?:[.,]\d+)? ?[kmb]n?$"
 )
 _LONGEST_DATE = 40
+# A longer text is no amount, and would be slow to take apart.
+_LONGEST_AMOUNT = 100
 # A line through two values is the same fit as a factor of them, so fewer than this leave nothing to decide.
 _FEWEST_VALUES = 3
 # As in 0, 1, 2, 3+. Among more numbers than this, 90+ is a number that was capped.
@@ -138,7 +140,8 @@ def _like_dates(texts: pa.Array, rules: Rules) -> Bools:
 
 def _amounts(texts: pa.Array) -> Bools:
     """Numbers with a currency, or with a unit that several of them share."""
-    found = matches(texts, WITH_UNIT) & matches(texts, r"[\pL°\p{Sc}]")
+    is_short = pc.less(pc.utf8_length(texts), _LONGEST_AMOUNT).to_numpy(zero_copy_only=False)
+    found = is_short & matches(texts, WITH_UNIT) & matches(texts, r"[\pL°\p{Sc}]")
     fields = pc.extract_regex(texts.filter(found), WITH_UNIT)
     units = pc.binary_join_element_wise(fields.field("before"), fields.field("after"), "").to_pylist()
     counts = Counter(units)

@@ -140,7 +140,7 @@ def _like_dates(texts: pa.Array, rules: Rules) -> Bools:
 
 def _amounts(texts: pa.Array) -> Bools:
     """Numbers with a currency, or with a unit that several of them share."""
-    is_short = pc.less(pc.utf8_length(texts), _LONGEST_AMOUNT).to_numpy(zero_copy_only=False)
+    is_short: Bools = pc.less(pc.utf8_length(texts), _LONGEST_AMOUNT).to_numpy(zero_copy_only=False)
     found = is_short & matches(texts, WITH_UNIT) & matches(texts, r"[\pL°\p{Sc}]")
     fields = pc.extract_regex(texts.filter(found), WITH_UNIT)
     units = pc.binary_join_element_wise(fields.field("before"), fields.field("after"), "").to_pylist()

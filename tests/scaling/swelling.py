@@ -368,3 +368,19 @@ def every_export_of_an_interaction(api):
     model = api.fit(normals(3000) | {"g": np.arange(3000) % 15}, formula="y ~ bs(x, 12):factor(g)")
     replies = [api.get(f"/models/{model['model_id']}/export?format={kind}") for kind in ("sql", "onnx", "table")]
     return max(replies, key=lambda reply: reply.status_code)
+
+
+@case(422)
+def fields_of_millions_of_wrong_values(api):
+    replies = [
+        api.post("/fit", json={"target": [1] * 2_000_000}),
+        api.post("/compare", json={"model_ids": [1] * 2_000_000}),
+    ]
+    return max(replies, key=lambda reply: reply.status_code)
+
+
+@case(422)
+def an_import_of_millions_of_wrong_values(api):
+    export = api.get(f"/models/{api.fit({'y': [1, 2]}, target='y')['model_id']}/export").json()
+    export["model"]["spec"]["tags"] = [1] * 2_000_000
+    return api.post("/models", json=export)

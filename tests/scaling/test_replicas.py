@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from glmserve.api.model_cache import TRUSTED_SECONDS
+from glmserve.api.recent import TRUSTED_SECONDS
 from harness import Server, endless_fit, eventually
 
 LARGE = {"x": np.arange(30_000) % 7, "y": np.arange(30_000) % 5}

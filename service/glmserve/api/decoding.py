@@ -21,6 +21,8 @@ from glmserve.tables.table import Table
 Request = TypeVar("Request", bound=Upload)
 Fields = TypeVar("Fields", bound=Options)
 
+# Pydantic keeps a record of every value that is wrong, which all may be.
+_BYTES_PER_FAULT = 500
 # Parsed JSON takes a quarter as long to free as to make, so a worker empties this once it has replied.
 spent: list[object] = []
 
@@ -123,7 +125,12 @@ def _merged(given: dict[str, Any], texts: list[tuple[str, str]]) -> dict[str, An
 
 def _validated(kind: type[Fields], fields: dict[str, Any], limits: Limits) -> Fields:
     level: list[Any] = [fields]
+    n_values = 0
     for _ in range(limits.max_nesting):
+        # The arrays of an exported model are checked whole, and not a value at a time.
+        level = [node for node in level if not (isinstance(node, dict) and node.keys() == {"shape", "values"})]
+        n_values += sum(map(len, level))
+        limits.check("memory_limit", _BYTES_PER_FAULT * n_values, "Checking the request's fields needs {} or more")
         children = (item for node in level for item in (node.values() if isinstance(node, dict) else node))
         if not (level := [child for child in children if isinstance(child, (dict, list))]):
             break

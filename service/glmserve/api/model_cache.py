@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from cachetools import LRUCache
 
 from glmserve.api.recent import Recent
+from glmserve.core.container import allowance
 from glmserve.schemas.stored import StoredModel
+from glmserve.settings import Settings
 from glmserve.store.database import Database
 from glmserve.workflows.effort import is_quick, is_slow
 
@@ -28,10 +30,11 @@ class Cached:
 
 
 class ModelCache:
-    def __init__(self, store: Database, threads: Executor, outage_seconds: float) -> None:
+    def __init__(self, store: Database, threads: Executor, settings: Settings) -> None:
         self._store, self._threads = store, threads
-        self._ids = Recent(store.model_id, threads, outage_seconds)
-        self._models: LRUCache[str, Cached] = LRUCache(_MOST_BYTES, lambda entry: entry.size)
+        self._ids = Recent(store.model_id, threads, settings.outage_seconds)
+        most = min(_MOST_BYTES, allowance().share(1 / 8, settings.n_workers))
+        self._models: LRUCache[str, Cached] = LRUCache(most, lambda entry: entry.size)
         self._loading: dict[str, asyncio.Future[Cached]] = {}
 
     async def get(self, name: str) -> Cached:
@@ -49,7 +52,7 @@ class ModelCache:
 
     def _keep(self, model_id: str, loaded: asyncio.Future[Cached]) -> None:
         del self._loading[model_id]
-        if loaded.exception() is None and loaded.result().size <= _MOST_BYTES // 4:
+        if loaded.exception() is None and loaded.result().size <= self._models.maxsize // 4:
             self._models[model_id] = loaded.result()
 
     def _load(self, model_id: str) -> Cached:

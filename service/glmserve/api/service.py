@@ -117,7 +117,7 @@ def wants_a_job(request: Request) -> bool:
 async def running(settings: Settings, store: Database, metrics: Metrics) -> AsyncIterator[Service]:
     # Scoring looks things up on threads of its own, which calls that wait for the store cannot use up.
     with closing(store), ThreadPoolExecutor(_LOOKUP_THREADS, "glmserve-lookup") as lookups:
-        models, outage = ModelCache(store, lookups, settings.outage_seconds), settings.outage_seconds
+        models, outage = ModelCache(store, lookups, settings), settings.outage_seconds
         with closing(Pool(settings, store, models, metrics)) as pool:
             jobs, age = Jobs(store, pool, metrics, settings.root_path), timedelta(hours=settings.keep_jobs_hours)
             chores = [

@@ -11,6 +11,9 @@ from glmserve.core.errors import quote, suggestion
 Positive = Annotated[FiniteFloat, Field(gt=0)]
 Variable = Annotated[str, Field(min_length=1, description="A column's name, or an expression of columns.")]
 
+# Pydantic describes all faults or none, at a kilobyte each.
+_MOST_DESCRIBED = 20_000
+
 Self = TypeVar("Self", bound="Options")
 
 
@@ -43,6 +46,8 @@ class Options(BaseModel):
 
 def describe(error: ValidationError, given: object) -> str:
     """The first faults in what was `given`, each with the path of its field."""
+    if error.error_count() > _MOST_DESCRIBED:
+        return f"{error.error_count():,} values are not of their fields' types. Send a few, to see what is wrong."
     faults: dict[str, str] = {}
     for fault in error.errors(include_url=False)[:20]:
         # pydantic's path also names the members of unions, which are not in the request.

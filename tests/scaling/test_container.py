@@ -103,13 +103,13 @@ def test_rows_spill_where_they_can_and_are_refused_with_the_reason_elsewhere(tmp
     in_new_workers("import mmap; mmap.MADV_HUGEPAGE = 12345")  # the kernel refuses this as it does without huge pages
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
     with Server(tmp_path / "data", memory_limit="16MiB", workers=1) as server:
-        (worker,) = server.workers()
+        worker, _ = server.workers()
         worker.rlimit(resource.RLIMIT_AS, (worker.memory_info().vms + 2 * GIB, resource.RLIM_INFINITY))
         assert statistics(server.api.fit(rows, formula="y ~ x"))["n_rows"] == 1_000_000
         assert "map only" in reason(parquet(cycles(30_000_000)))
 
         in_new_workers("from glmserve.core import arena; arena._KNOWN_ABI += 1")
         worker.kill()
-        eventually(lambda: worker.status() == psutil.STATUS_ZOMBIE)
+        eventually(lambda: not worker.is_running())
         assert "unknown C interface" in reason(rows)
         server.api.fit(cycles(99), formula="y ~ x")

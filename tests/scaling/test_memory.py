@@ -36,10 +36,10 @@ def test_spilled_arrays_keep_their_values(tmp_path, rng):
 
 def memory_added(folder, limit, steps):
     with Server(folder, memory_limit=limit, workers=1) as server, ThreadPoolExecutor(1) as pool:
-        (worker,), private = server.workers(), []
+        workers, private = server.workers(), []
         running = pool.submit(steps, server.api)
         while not running.done():
-            private.append((memory := worker.memory_info()).rss - memory.shared)
+            private.append(sum((memory := worker.memory_info()).rss - memory.shared for worker in workers))
             time.sleep(0.005)
         running.result()
     return max(private) - private[0]

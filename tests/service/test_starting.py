@@ -21,7 +21,7 @@ from glmserve.cli.embedded import Embedded
 from glmserve.core.errors import RefusalError
 from glmserve.settings import Settings
 from glmserve.store.backup import back_up
-from glmserve.store.database import Database
+from glmserve.store.database import Database, Selection
 from glmserve.store.migrating import stored_format
 from glmserve.store.schema import FORMAT
 from harness import free_port
@@ -38,10 +38,10 @@ def use(data_dir, store="sqlite", **settings):
     with closing(Database(settings)) as database:
         database.set_alias(NAME, model.id)
         assert database.list_aliases(9, None)[0] == [{"name": NAME, "model_id": model.id}]
-        assert [item["tags"] for item in database.list_models(9, None, [NAME], None)[0]] == [[NAME]]
+        assert [item["tags"] for item in database.list_models(9, None, Selection([NAME]))[0]] == [[NAME]]
         database.delete_alias(NAME)
         database.delete_model(model.id)
-        assert database.list_models(9, None, [], None)[0] == []
+        assert database.list_models(9, None, Selection([]))[0] == []
 
 
 def refusal_of(data_dir, store="sqlite"):

@@ -82,7 +82,7 @@ def test_the_event_and_the_classes_follow_the_declared_order(api):
 @pytest.mark.parametrize("zone", ["Asia/Tokyo", "America/Los_Angeles"])
 def test_the_calendar_is_that_of_the_times_own_zone(api, zone):
     times = pd.Series(pd.date_range("2023-12-25", periods=60, freq="103h", tz=zone))
-    parts = times.dt.month + 0.1 * times.dt.hour + 0.01 * times.dt.dayofyear + 0.001 * times.dt.isocalendar().week
+    parts = times.dt.month + 0.1 * times.dt.hour + 0.01 * times.dt.day_of_year + 0.001 * times.dt.isocalendar().week
     frame = pd.DataFrame({"t": times, "y": parts.astype(float)})
     spelled = frame.assign(t=times.dt.strftime("%d %b %Y %H:%M %z"))
     for file in (frame.to_parquet(), saved(frame.to_csv), saved(spelled.to_csv)):

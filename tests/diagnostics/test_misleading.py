@@ -83,7 +83,7 @@ def test_cross_validation_does_not_rank_one_folds_rows_against_anothers(api, rng
 
 def test_month_names_are_no_order_in_time(api, rng):
     model = api.fit({"month": ["Jan", "Feb", "Mar", "Apr"] * 10, "y": rng.normal(size=40)}, formula="y ~ month")
-    assert "number or a date" in api.refusal("/diagnostics", model_id=model["model_id"], order_by="month")["detail"]
+    assert "number, a date" in api.refusal("/diagnostics", model_id=model["model_id"], order_by="month")["detail"]
 
 
 def test_an_outcome_that_was_ruled_out_has_an_infinite_deviance(api):

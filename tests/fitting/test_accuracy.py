@@ -23,8 +23,20 @@ def assert_ten_digits(model, rows, y):
 def test_polynomial(api, rng, low, high, degree, intercept):
     x = rng.uniform(low, high, 60)
     y = np.sin(5 * (x - low) / (high - low)) + 0.01 * rng.normal(size=60)
-    model = api.fit({"x": x, "y": y}, formula=f"y ~ poly(x, {degree})", intercept=intercept)
+    model = api.fit({"x": x, "y": y}, formula=f"y ~ poly(x, {degree}, raw = TRUE)", intercept=intercept)
     assert_ten_digits(model, lambda: [[mpmath.mpf(v) ** p for p in range(not intercept, degree + 1)] for v in x], y)
+
+
+@pytest.mark.parametrize(("low", "high", "degree"), [(-9, -3, 10), (1990, 2024, 5), (1.7e9, 1.7e9 + 1e5, 3)])
+def test_polynomial_centred_for_want_of_an_intercept(api, rng, low, high, degree):
+    x = rng.uniform(low, high, 60)
+    y = np.sin(5 * (x - low) / (high - low)) + 0.01 * rng.normal(size=60)
+
+    def rows():
+        powers = np.array([[mpmath.mpf(v) ** p for p in range(1, degree + 1)] for v in x])
+        return (powers - powers.sum(axis=0) / len(x)).tolist()
+
+    assert_ten_digits(api.fit({"x": x, "y": y}, formula=f"y ~ 0 + poly(x, {degree})"), rows, y)
 
 
 def test_exact_polynomial_recovers_its_small_weights(api):

@@ -101,11 +101,11 @@ def test_a_far_code_for_missing_values_is_named(api, rng):
     assert "'x' runs from" in api.refusal("/fit", data, formula="y ~ s(x)")["detail"]
 
 
-def test_a_number_as_by_is_pointed_to_a_varying_slope(api, normals):
+def test_a_number_as_by_is_a_varying_slope(api, normals):
     x, z, noise = normals
     data = {"x": x, "z": z, "y": np.sin(x) * z + 0.1 * noise}
-    assert "y ~ z + s(x):z" in api.refusal("/fit", data, formula="y ~ s(x, by = z)")["detail"]
-    assert statistics(api.fit(data, formula="y ~ z + s(x):z"))["dispersion"] == pytest.approx(0.01, rel=0.3)
+    for formula in ("y ~ s(x, by = z)", "y ~ z + s(x):z"):
+        assert statistics(api.fit(data, formula=formula))["dispersion"] == pytest.approx(0.01, rel=0.3)
 
 
 def test_curves_beside_a_common_one_do_not_depend_on_the_labels(api, normals):

@@ -219,7 +219,8 @@ def _read_regular(
     """The columns, if every row has the same number of cells."""
     names = [str(index) for index in range(width)]
     options = (
-        pyarrow.csv.ReadOptions(column_names=names, block_size=2**22),
+        # With threads the reader parses many blocks ahead, which a file that is spilled has no memory for.
+        pyarrow.csv.ReadOptions(column_names=names, block_size=2**22, use_threads=spill.memory() is None),
         pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=has_quotes, ignore_empty_lines=width > 1),
         pyarrow.csv.ConvertOptions(
             column_types=dict.fromkeys(names, pa.string()), null_values=[""], strings_can_be_null=True

@@ -80,7 +80,7 @@ def _first_lines(data: memoryview) -> list[str]:
     """They are all split into cells at once, before the number of columns is known."""
     lines, size = [], 0
     for line in islice(_lines(data), HEAD_ROWS):
-        size = _admit_line(line, size)
+        size = _admit_line(line, size) if len(line) > _SHORT_LINE else size
         lines.append(line)
     return lines
 
@@ -104,11 +104,20 @@ def _pieces(data: memoryview) -> Iterator[bytes]:
 
 def _with_quoted_na_marked(data: memoryview, separator: str) -> memoryview:
     """Neither reader says which cells were in quotes. Inside a cell quotes are doubled, so only whole cells match."""
-    if not any(b"N" in piece and b'"NA"' in piece for piece in _pieces(data)):
+    if not any(_has_quoted_na(data[start : start + _PIECE + 3]) for start in range(0, len(data), _PIECE)):
         return data
     ends = re.escape(separator.encode("latin-1")) + rb"\r\n"
     quoted = re.compile(rb'"NA"(?<![^ ' + ends + rb']"NA")(?![^ ' + ends + rb"])")
     return spill.joined((quoted.sub(QUOTED_NA.encode(), piece) for piece in _pieces(data)), "The file")
+
+
+def _has_quoted_na(piece: memoryview) -> bool:
+    """Python's own search is slow where quotes are many, so this one starts from the rarer letter."""
+    letters = np.frombuffer(piece, np.uint8)
+    starts = np.flatnonzero(letters[1:-2] == ord("N"))
+    for place, letter in ((0, '"'), (2, "A"), (3, '"')):
+        starts = starts[letters[starts + place] == ord(letter)]
+    return bool(len(starts))
 
 
 def _has_spaced_quotes(data: memoryview, lines: list[str], separator: str) -> bool:

@@ -37,7 +37,7 @@ class Clues:
 NO_CLUES = Clues()
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)  # never changed, but a frozen class is slow to make for each column of a one-row request
 class Rules:
     name: str
     wanted: ColumnType | None = None

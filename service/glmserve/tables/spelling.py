@@ -35,7 +35,7 @@ def respelled(
     columns: Mapping[str, Raw], texts: list[str], distinct: Collection[str], limits: Limits
 ) -> Mapping[str, Raw]:
     """`texts` are variables or formulas. A column that a model has, among the `distinct`, stands for no other."""
-    if not texts:
+    if not texts or all(name in distinct for name in columns):
         return columns
     by_folded: dict[str, list[str]] = defaultdict(list)
     for name in columns:
@@ -43,7 +43,7 @@ def respelled(
     own_names: dict[str, str] = {}
     for text in texts:
         names = [text]
-        if text.casefold() not in by_folded:
+        if not text.isidentifier() and text.casefold() not in by_folded:
             with suppress(RefusalError):  # the mistake is reported where the text is used
                 names = columns_in(parse(text, limits), columns)
         for name in names:

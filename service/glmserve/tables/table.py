@@ -38,7 +38,7 @@ class Subtotals(NamedTuple):
     labels: list[str]
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)  # never changed, but a frozen class is slow to make for a one-row request
 class Table:
     """`empty_rows` have no filled cell. They are no data, but keep their places so that results line up with rows.
 

@@ -197,5 +197,5 @@ def as_cells(values: Sequence[object]) -> pa.ChunkedArray:
 
 
 def is_filled(cells: pa.ChunkedArray) -> Bools:
-    filled: Bools = pc.greater(pc.binary_length(pc.utf8_trim_whitespace(cells)), 0).fill_null(False).to_numpy()
+    filled: Bools = pc.and_not(pc.not_equal(cells, ""), pc.utf8_is_space(cells)).fill_null(False).to_numpy()
     return filled

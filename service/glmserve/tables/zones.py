@@ -18,7 +18,9 @@ _MILLISECONDS_PER_DAY = 1000 * SECONDS_PER_DAY
 def days_of(moments: pa.ChunkedArray) -> Floats:
     """Arrow dates or timestamps as days since 1970. A timestamp with a zone counts in UTC."""
     ticks = moments.to_numpy(zero_copy_only=False)
-    days: Floats = (ticks - np.datetime64("1970-01-01")) / np.timedelta64(1, "D")
+    days: Floats = ticks.view(np.int64) / np.datetime64("1970-01-02").astype(ticks.dtype).view(np.int64)
+    if moments.null_count:
+        days[np.isnat(ticks)] = np.nan
     return days
 
 

@@ -33,6 +33,8 @@ class Prediction:
     def of(cls, fit: Fit, design: Design, offset: Floats | None, unusable: Bools | None = None) -> "Prediction":
         def breaks(probes: Floats) -> Bools:
             broken = np.zeros(design.n_rows, bool)
+            if not probes.size:
+                return broken
             for probe in probes.T:
                 broken |= np.abs(design.times(probe)) > 1
             return broken if unusable is None else broken & ~unusable

@@ -80,11 +80,15 @@ class Client:
         self._last_used = time.monotonic()
         return response.status, body
 
-    def send(self, request: Request) -> Json:
+    def succeed(self, request: Request) -> tuple[int, bytes]:
         status, body = self.exchange(request)
         if status >= 300:
             detail = body.decode(errors="replace")[:500]
             raise ServerError(f"{request.method} {request.path[:60]} answered {status}: {detail}")
+        return status, body
+
+    def send(self, request: Request) -> Json:
+        status, body = self.succeed(request)
         reply: Json = orjson.loads(body) if body else {}
         if status == 201:
             is_model = "model_id" in reply

@@ -90,7 +90,7 @@ def _latency_beside(client: Client, request: Request, load: list[Request]) -> fl
     with ThreadPoolExecutor(len(load) + 1) as pool:
         loads, until = [pool.submit(repeat, heavy) for heavy in load], time.monotonic() + 10
         while time.monotonic() < until:
-            seconds.append(timing.once(lambda: client.send(request)).seconds)
+            seconds.append(timing.once(lambda: client.succeed(request)).seconds)
             time.sleep(0.005)
         stop.set()
     for running in loads:

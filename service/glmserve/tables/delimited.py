@@ -112,12 +112,9 @@ def _with_quoted_na_marked(data: memoryview, separator: str) -> memoryview:
 
 
 def _has_quoted_na(piece: memoryview) -> bool:
-    """Python's own search is slow where quotes are many, so this one starts from the rarer letter."""
+    """Python's own search is slow where quotes are many, so numpy first looks for a quote before an N."""
     letters = np.frombuffer(piece, np.uint8)
-    starts = np.flatnonzero(letters[1:-2] == ord("N"))
-    for place, letter in ((0, '"'), (2, "A"), (3, '"')):
-        starts = starts[letters[starts + place] == ord(letter)]
-    return bool(len(starts))
+    return bool(((letters[:-1] == ord('"')) & (letters[1:] == ord("N"))).any()) and b'"NA"' in bytes(piece)
 
 
 def _has_spaced_quotes(data: memoryview, lines: list[str], separator: str) -> bool:

@@ -23,9 +23,9 @@ _ROWS_AT_EACH_END, _LABEL_COLUMNS, _FIGURE_COLUMNS = 1000, 12, 30
 def find_subtotals(cells: pa.Table, names: list[str], clues: Clues) -> Subtotals | None:
     n_rows = cells.num_rows
     ends = [cells.slice(0, _ROWS_AT_EACH_END), cells.slice(max(n_rows - _ROWS_AT_EACH_END, _ROWS_AT_EACH_END))]
-    sample = pa.concat_tables(ends).columns[:_LABEL_COLUMNS]
-    together = pa.chunked_array([chunk for column in sample for chunk in column.chunks], pa.string()).combine_chunks()
-    for index in np.flatnonzero(_says_sum(together).reshape(len(sample), -1).any(axis=1)).tolist() if n_rows else ():
+    for index, sample in enumerate(pa.concat_tables(ends).columns[:_LABEL_COLUMNS]):
+        if not (_has_letters(sample) and _says_sum(pc.unique(sample)).any()):
+            continue
         rows = np.flatnonzero(converted(cells[index], _says_sum))
         if rows.tolist() == [n_rows - 1] or 2 * len(rows) > n_rows:  # the last row has been judged already
             continue
@@ -37,6 +37,12 @@ def find_subtotals(cells: pa.Table, names: list[str], clues: Clues) -> Subtotals
         if (says_so and is_sparse) or any(_sums_its_neighbours(own, rows, clues, or_means=says_so) for own in others):
             return Subtotals(rows, names[index], labels)
     return None
+
+
+def _has_letters(cells: pa.ChunkedArray) -> bool:
+    """Far quicker than a search for labels, which a column of figures is then spared."""
+    letters = pa.concat_arrays(cells.chunks).buffers()[2] if len(cells) else None
+    return bool(np.frombuffer(letters or b"", np.uint8).max(initial=0) >= ord("A"))
 
 
 def _says_sum(labels: pa.ChunkedArray | pa.Array) -> Ints:

@@ -29,7 +29,7 @@ from glmserve.store.interface import Store
 from glmserve.workflows.context import Context
 
 _IDLE_SECONDS, _REPORT_SECONDS = 20, 0.05
-_NICENESS = 5
+_NICENESS = 10
 
 
 class _Server:
@@ -61,6 +61,9 @@ class _Server:
 def work(connection: Connection, settings: Settings, drafts: Path, only_scores: bool) -> None:
     for stop in (signal.SIGINT, signal.SIGTERM):  # they may reach the whole group, but the server decides when to stop
         signal.signal(stop, signal.SIG_IGN)
+    # When the cores are all busy, scoring and the server come first. On Linux only threads started later inherit this.
+    if not only_scores and hasattr(os, "nice"):
+        os.nice(_NICENESS)
     threading.Thread(target=_end_with_the_server, daemon=True).start()
     np.seterr(all="ignore")  # overflow and 0/0 are looked for in the results
     server = _Server(connection)
@@ -69,8 +72,6 @@ def work(connection: Connection, settings: Settings, drafts: Path, only_scores: 
     if settings.dask is not None:
         import_module("distributed")
         import_module("glmserve.cluster.remote")  # it takes the digest of the code that is running
-    if not only_scores and hasattr(os, "nice"):  # when the cores are all busy, scoring and the server come first
-        os.nice(_NICENESS)
     # Parsing a large JSON body makes millions of objects, and the collector would walk them again and again.
     gc.freeze()
     gc.set_threshold(200_000, 50, 100)

@@ -21,11 +21,16 @@ _ROWS_AT_EACH_END, _LABEL_COLUMNS, _FIGURE_COLUMNS = 1000, 12, 30
 
 
 def find_subtotals(cells: pa.Table, names: list[str], clues: Clues) -> Subtotals | None:
-    n_rows = cells.num_rows
+    if (n_rows := cells.num_rows) < 2:
+        return None
     ends = [cells.slice(0, _ROWS_AT_EACH_END), cells.slice(max(n_rows - _ROWS_AT_EACH_END, _ROWS_AT_EACH_END))]
-    for index, sample in enumerate(pa.concat_tables(ends).columns[:_LABEL_COLUMNS]):
-        if not (_has_letters(sample) and _says_sum(pc.unique(sample)).any()):
-            continue
+    sample = map(pa.concat_arrays, (column.chunks for column in pa.concat_tables(ends).columns[:_LABEL_COLUMNS]))
+    texts = {index: pc.unique(column) for index, column in enumerate(sample) if _has_letters(column)}
+    if not texts:
+        return None
+    # One search serves all the columns, since Arrow compiles the pattern anew for each.
+    owners = np.repeat(list(texts), list(map(len, texts.values())))
+    for index in np.unique(owners[_says_sum(pa.concat_arrays(list(texts.values())))]).tolist():
         rows = np.flatnonzero(converted(cells[index], _says_sum))
         if rows.tolist() == [n_rows - 1] or 2 * len(rows) > n_rows:  # the last row has been judged already
             continue
@@ -39,10 +44,9 @@ def find_subtotals(cells: pa.Table, names: list[str], clues: Clues) -> Subtotals
     return None
 
 
-def _has_letters(cells: pa.ChunkedArray) -> bool:
+def _has_letters(cells: pa.Array) -> bool:
     """Far quicker than a search for labels, which a column of figures is then spared."""
-    letters = pa.concat_arrays(cells.chunks).buffers()[2] if len(cells) else None
-    return bool(np.frombuffer(letters or b"", np.uint8).max(initial=0) >= ord("A"))
+    return bool(np.frombuffer(cells.buffers()[2] or b"", np.uint8).max(initial=0) >= ord("A"))
 
 
 def _says_sum(labels: pa.ChunkedArray | pa.Array) -> Ints:

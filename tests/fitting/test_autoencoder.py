@@ -108,6 +108,7 @@ def test_more_components_than_inputs_are_refused(api, rng):
     assert "`components`" in api.refusal("/fit", data, **request(data, 3))["detail"]
 
 
+@pytest.mark.slow
 def test_a_size_beyond_the_memory_limit_is_refused(tmp_path, rng):
     data = curved("arc", rng, 50)
     basis = [{"type": "autoencoder", "inputs": [f"x0 + {j}" for j in range(3500)], "components": 1, "name": "code"}]

@@ -13,6 +13,7 @@ PROJECT = Path(__file__).parent / "typescript"
 
 
 @pytest.mark.skipif(not shutil.which("npm"), reason="npm is not installed")
+@pytest.mark.slow
 def test_a_generated_client_fits_diagnoses_and_predicts(server, tmp_path):
     def run(*command):
         done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=120)

@@ -163,6 +163,7 @@ def test_losing_a_worker_changes_nothing(places, dask):
     assert api.ended(job)["result"]["fits"] == expected["fits"]
 
 
+@pytest.mark.slow
 def test_a_scheduler_that_cannot_be_reached_is_named(tmp_path, policies):
     address = f"tcp://127.0.0.1:{free_port()}"
     with Server(tmp_path, dask=address, dask_min_rows=1000, workers=1) as server:

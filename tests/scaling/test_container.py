@@ -88,6 +88,7 @@ def test_defaults_follow_the_allowance(monkeypatch, cores, memory, workers, thre
     assert settings.Settings(memory_limit="9GiB").memory_limit == 9 * GIB
 
 
+@pytest.mark.slow
 def test_rows_spill_where_they_can_and_are_refused_with_the_reason_elsewhere(tmp_path, monkeypatch):
     def in_new_workers(change):
         (tmp_path / "sitecustomize.py").write_text(

@@ -45,6 +45,7 @@ def memory_added(folder, limit, steps):
     return max(private) - private[0]
 
 
+@pytest.mark.slow
 def test_every_step_stays_within_the_limit(tmp_path, policies):
     limit, header, *body = 2**27, *policies.to_csv(index=False).encode().partition(b"\n")
     file = header + body[0] + body[1] * 15
@@ -60,6 +61,7 @@ def test_every_step_stays_within_the_limit(tmp_path, policies):
     assert memory_added(tmp_path, limit, steps) < limit
 
 
+@pytest.mark.slow
 def test_long_ids_and_a_stray_quote_stay_within_the_limit(tmp_path):
     limit, n_rows = 2**27, 600_000
     notes = pd.DataFrame({"note": [f"{row:0400}x" for row in range(n_rows)], "y": range(n_rows)}).to_parquet()
@@ -73,6 +75,7 @@ def test_long_ids_and_a_stray_quote_stay_within_the_limit(tmp_path):
     assert memory_added(tmp_path, limit, steps) < limit
 
 
+@pytest.mark.slow
 def test_one_long_text_in_every_row_stays_one_text(tmp_path):
     limit, n_rows, file = 2**27, 3_000_000, pa.BufferOutputStream()
     note = pa.DictionaryArray.from_arrays(np.zeros(n_rows, np.int8), ["a" * 6_000_000])

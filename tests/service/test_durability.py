@@ -38,6 +38,7 @@ def fill(disk):
             filler.write(os.urandom(4096))
 
 
+@pytest.mark.slow
 def test_a_full_disk_fails_requests_clearly_and_loses_nothing(small_disk):
     with Server(small_disk / "store", workers=1) as server:
         api = server.api
@@ -112,6 +113,7 @@ def test_deleting_removes_the_rows_from_the_disk(tmp_path):
             eventually(lambda: not is_on_disk())
 
 
+@pytest.mark.slow
 def test_a_backup_made_in_use_restores_everything(tmp_path):
     with Server(tmp_path / "live", workers=1) as live:
         models = [live.api.fit(data, target="y") for data in (SMALL, LARGE)]

@@ -83,7 +83,8 @@ def test_cancelling_frees_the_worker_and_stores_nothing(tmp_path):
 def test_a_job_expires_only_once_it_has_ended(context):
     records = JobRecords(context.store)
     waiting, done = (records.create(job_id, "/fit", None) for job_id in ("job_" + "a" * 24, "job_" + "b" * 24))
-    records.succeed(done.id, b"{}", {})
+    records.put_result(done.id, b"{}")
+    assert records.end(done.id, "succeeded", {})
     records.expire(timedelta(hours=1))
     assert context.store.folder.file(done.id).exists()
     records.expire(timedelta())

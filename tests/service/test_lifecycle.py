@@ -7,12 +7,14 @@ from itertools import count
 
 import numpy as np
 import orjson
+import pytest
 
 from harness import Server, endless_fit, eventually
 
 SMALL = {"x": [1, 2, 3, 4], "y": [1, 3, 2, 5]}
 
 
+@pytest.mark.slow
 def test_sqlite_keeps_everything_over_a_restart(tmp_path, rng):
     with Server(tmp_path, workers=1) as first:
         # A large table is kept in a file of its own, and a small one in the database.
@@ -27,6 +29,7 @@ def test_sqlite_keeps_everything_over_a_restart(tmp_path, rng):
             assert second.api.fit(dataset_id=model["dataset_id"], **model["spec"])["fits"] == model["fits"]
 
 
+@pytest.mark.slow
 def test_memory_keeps_nothing_over_a_restart(tmp_path):
     with Server(tmp_path, workers=1, store="memory") as first:
         model = first.api.fit(dataset_id=first.api.upload(SMALL)["dataset_id"], target="y")
@@ -44,6 +47,7 @@ def under_way(server, folder, body):
         yield connection
 
 
+@pytest.mark.slow
 def test_a_worker_killed_while_idle_fails_no_request(server):
     model, workers = server.api.fit(SMALL, target="y"), server.workers()
     for worker in workers:
@@ -52,6 +56,7 @@ def test_a_worker_killed_while_idle_fails_no_request(server):
     assert server.api.fit(SMALL, target="y")["fits"] == model["fits"]
 
 
+@pytest.mark.slow
 def test_a_worker_killed_in_a_fit_fails_it_and_leaves_nothing(tmp_path):
     with Server(tmp_path, workers=1) as server, under_way(server, tmp_path, orjson.dumps(endless_fit())) as connection:
         server.workers()[0].kill()
@@ -92,6 +97,7 @@ def test_a_killed_server_loses_nothing_that_it_acknowledged(tmp_path):
     assert not list((tmp_path / "scratch").glob("*/"))
 
 
+@pytest.mark.slow
 def test_a_stop_lets_requests_and_jobs_finish_in_the_time_allowed(tmp_path):
     with Server(tmp_path, workers=2, drain_seconds=3) as first, ThreadPoolExecutor(1) as pool:
         api, workers = first.api, first.workers()

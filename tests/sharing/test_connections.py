@@ -136,6 +136,7 @@ def test_requests_may_be_pipelined_but_not_without_end(strict):
 
 
 @pytest.mark.parametrize("with_tls", [False, True], ids=["plain", "tls"])
+@pytest.mark.slow
 def test_a_flood_of_silent_connections_displaces_only_itself(tmp_path, with_tls):
     files = {name: tmp_path / f"{name}.pem" for name in ("tls_certificate", "tls_key") if with_tls}
     if with_tls:

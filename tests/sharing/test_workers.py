@@ -60,6 +60,7 @@ def test_scoring_goes_on_while_jobs_fill_the_workers_and_the_queue(shared):
     assert metric(api, 'glmserve_queue_wait_seconds_count{kind="scoring"}') > 3
 
 
+@pytest.mark.slow
 def test_a_call_is_stopped_at_its_deadline_even_in_a_worker_that_hangs(shared):
     api, before = shared.api, metric(shared.api, "glmserve_worker_restarts_total")
     reply = api.send_data("/fit", **endless_fit())
@@ -76,6 +77,7 @@ def test_a_call_is_stopped_at_its_deadline_even_in_a_worker_that_hangs(shared):
     assert metric(api, "glmserve_worker_restarts_total") == before + 1
 
 
+@pytest.mark.slow
 def test_a_jobs_time_runs_once_it_has_a_worker(tmp_path):
     with Server(tmp_path, workers=1, max_job_seconds=1) as server:
         api = server.api

@@ -8,6 +8,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from importlib import import_module
 from multiprocessing.connection import Connection
@@ -61,10 +62,12 @@ class _Server:
 def work(connection: Connection, settings: Settings, drafts: Path, only_scores: bool) -> None:
     for stop in (signal.SIGINT, signal.SIGTERM):  # they may reach the whole group, but the server decides when to stop
         signal.signal(stop, signal.SIG_IGN)
-    # When the cores are all busy, scoring and the server come first. On Linux only threads started later inherit this.
+    # When the cores are all busy, scoring and the server come first. On Linux a thread inherits its maker's priority,
+    # so one is made beforehand, to start the thread that watches memory: that must not wait for those that fill it.
+    at_full_priority = ThreadPoolExecutor(1)
+    at_full_priority.submit(threading.Thread(target=_end_with_the_server, daemon=True).start).result()
     if not only_scores and hasattr(os, "nice"):
         os.nice(_NICENESS)
-    threading.Thread(target=_end_with_the_server, daemon=True).start()
     np.seterr(all="ignore")  # overflow and 0/0 are looked for in the results
     server = _Server(connection)
     context = Context(cast(Store, server), settings, drafts, server.wait_for_memory)
@@ -75,7 +78,8 @@ def work(connection: Connection, settings: Settings, drafts: Path, only_scores: 
     # Parsing a large JSON body makes millions of objects, and the collector would walk them again and again.
     gc.freeze()
     gc.set_threshold(200_000, 50, 100)
-    context = context.in_own_process(server.give_up)
+    with at_full_priority:
+        context = at_full_priority.submit(context.in_own_process, server.give_up).result()
     with contextlib.suppress(EOFError, ConnectionError):
         connection.send("warm")
         while True:

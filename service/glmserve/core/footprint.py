@@ -14,7 +14,8 @@ from contextlib import contextmanager, suppress
 from glmserve.core.errors import RefusalError
 from glmserve.core.limits import Limits
 
-_LOOK_SECONDS = 0.005
+# The looks come closer together once two thirds of what is allowed are in use.
+_LOOK_SECONDS, _CLOSE_LOOK_SECONDS = 0.005, 0.001
 # A request is stopped this far past the limit, which leaves room for what it takes between two looks.
 _MOST_SHARE = 1.1
 # The buffers of readers and of blocks do not shrink with the limit, so a very small limit is not enforced.
@@ -71,7 +72,7 @@ class Footprint:
     def _watch(self) -> None:
         ceiling = _MOST_SHARE * max(self._limits.memory_limit, _LEAST_ENFORCED)
         while self._is_busy.wait():
-            time.sleep(_LOOK_SECONDS)
+            time.sleep(_CLOSE_LOOK_SECONDS if self._private() - self._idle > 2 / 3 * ceiling else _LOOK_SECONDS)
             with self._turn:
                 if self._is_busy.is_set() and self.exceeds(ceiling):
                     self._give_up(self._limits.refusal("memory_limit", ceiling, "The request came to hold {} or more"))

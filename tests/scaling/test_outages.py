@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 
 import numpy as np
+import psutil
 import psycopg
 import pytest
 import sqlalchemy as sql
@@ -114,6 +115,9 @@ def test_a_paused_replica_loses_the_write_lock(replica, proxy, other):
         reply = thread.submit(replica.api.send_data, "/datasets", SMALL)
         assert proxy.is_holding.wait(30)
         with paused(replica.process):
+            # On busy cores a thread can run on for a moment after the signal, and would commit.
+            threads = [psutil.Process(own.id) for own in psutil.Process(replica.process.pid).threads()]
+            eventually(lambda: all(own.status() == psutil.STATUS_STOPPED for own in threads))
             proxy.release()
             assert succeeds(other.writing)
         assert reply.result().json()["code"] == "store_unavailable"

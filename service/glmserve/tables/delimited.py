@@ -80,7 +80,7 @@ def _first_lines(data: memoryview) -> list[str]:
     """They are all split into cells at once, before the number of columns is known."""
     lines, size = [], 0
     for line in islice(_lines(data), HEAD_ROWS):
-        size = _admit_line(line, size) if len(line) > _SHORT_LINE else size
+        size = _admit_line(line, size)
         lines.append(line)
     return lines
 

@@ -265,11 +265,15 @@ def one_condition_of_many_parts(api):
     return fit(api, parquet(cycles(100_000)), where=" | ".join(f"x > {index}" for index in range(900)))
 
 
-@case(201, 422)
-def cells_of_long_labels(api):
+def crossed_long_labels():
     labels, rows = [f"{index}{LONG}" for index in range(100)], np.arange(10_000)
     a, b = (pa.DictionaryArray.from_arrays(codes, labels) for codes in (rows % 100, rows // 100))
-    return fit(api, parquet(cycles(10_000) | {"a": a, "b": b}, store_schema=False), "y ~ a:b")
+    return parquet(cycles(10_000) | {"a": a, "b": b}, store_schema=False)
+
+
+@case(201, 422)
+def cells_of_long_labels(api):
+    return fit(api, crossed_long_labels(), "y ~ a:b")
 
 
 @case(200)
@@ -335,9 +339,7 @@ def parquet_with_many_columns_of_many_texts(api):
 
 @case(422)
 def cells_of_long_labels_in_an_expression(api):
-    labels, rows = [f"{index}{LONG}" for index in range(100)], np.arange(10_000)
-    a, b = (pa.DictionaryArray.from_arrays(codes, labels) for codes in (rows % 100, rows // 100))
-    return fit(api, parquet(cycles(10_000) | {"a": a, "b": b}, store_schema=False), "y ~ interaction(a, b)")
+    return fit(api, crossed_long_labels(), "y ~ interaction(a, b)")
 
 
 @case(201)

@@ -25,7 +25,7 @@ def clustered(tmp_path_factory, dask):
     folder = tmp_path_factory.mktemp("clustered")
     with Server(folder, dask=dask.address, dask_min_rows=100_000, workers=1) as server:
         yield server.api
-        assert not list(folder.glob("scratch/*/*.draft"))
+        eventually(lambda: not list(folder.glob("scratch/*/*.draft")))  # a job is stored before its files are removed
 
 
 @pytest.fixture(scope="module")

@@ -8,7 +8,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from harness import Server
+from harness import Server, eventually
 from scaling.swelling import CASES
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="rows spill only on Linux")
@@ -38,7 +38,10 @@ def processes_of(server):
 @pytest.mark.parametrize("name", CASES)
 def test_a_small_request_succeeds_within_the_limit_or_is_refused(limited, name):
     (server, idle), (request, statuses) = limited, CASES[name]
-    processes, peak = processes_of(server), 0
+    processes = processes_of(server)
+    # Each of the three processes may keep an eighth of the limit from earlier requests, which is not this one's.
+    eventually(lambda: private(processes) - idle < 3 * LIMIT / 8)
+    before = peak = private(processes)
     with ThreadPoolExecutor(1) as pool:
         running = pool.submit(request, server.api)
         while not running.done():
@@ -48,4 +51,4 @@ def test_a_small_request_succeeds_within_the_limit_or_is_refused(limited, name):
     assert int(reply.request.headers.get("content-length", 0)) < 10**7
     assert reply.status_code in statuses, reply.text
     assert reply.status_code != 422 or reply.json()["code"] == "too_large", reply.text
-    assert peak - idle < 1.25 * LIMIT
+    assert peak - before < 1.25 * LIMIT

@@ -32,7 +32,7 @@ def many_digits():
 
 
 def named(family):
-    return f"{type(family).__name__}-{family.shape}"
+    return f"{type(family).__name__}-{family.nuisance}"
 
 
 def log_density(family, y, mu, phi=1):

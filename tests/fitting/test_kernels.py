@@ -72,5 +72,5 @@ def test_block_size_and_caching_change_no_fit(rng, monkeypatch, family):
     monkeypatch.setattr(design_module, "block_rows", lambda *_: 50)
     monkeypatch.setattr(design_module, "CACHE_BYTES", 0)
     pieces = solution()
-    assert_allclose(pieces.weights, whole.weights, atol=1e-10)
-    assert_allclose(pieces.factor.root, whole.factor.root, atol=1e-10)
+    assert_allclose(pieces.coefficients, whole.coefficients, atol=1e-10)
+    assert_allclose(pieces.cholesky.root, whole.cholesky.root, atol=1e-10)

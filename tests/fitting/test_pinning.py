@@ -26,7 +26,7 @@ def predictions(export):
     model, _ = from_json(ExportedModel.model_validate(export), Limits())
     grid, first_level = np.linspace(-1, 7, 30), np.zeros(30, np.int32)
     inputs = [[first_level if basis.has_levels else grid for _ in basis.inputs] for basis in model.terms.bases]
-    return Design(model.terms.layout, inputs, 30).times(model.fits["y"].weights).tolist()
+    return Design(model.terms.layout, inputs, 30).times(model.fits["y"].coefficients).tolist()
 
 json.dump([predictions(export) for export in json.load(sys.stdin)], sys.stdout)
 """

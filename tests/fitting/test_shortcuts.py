@@ -7,7 +7,7 @@ from scipy import special
 from glmserve.core.bases.fourier import Fourier
 from glmserve.core.families.links import LINKS
 from glmserve.core.parallel import ordered_map
-from glmserve.core.solvers.factorisation import cholesky
+from glmserve.core.solvers.factorisation import by_cholesky
 from harness import column
 
 
@@ -28,7 +28,7 @@ def test_waves_keep_the_phase_of_a_timestamp(rng):
 def test_a_wide_factor_is_eliminated_exactly(rng):
     x = np.column_stack([rng.normal(size=(3000, 3)), np.eye(200)[np.arange(3000) % 200], rng.normal(size=(3000, 2))])
     gram, kept = x.T @ x, np.delete(np.arange(205), [1, 50])
-    factor, inverse = cholesky(gram, kept), np.linalg.inv(gram[np.ix_(kept, kept)])
+    factor, inverse = by_cholesky(gram, kept), np.linalg.inv(gram[np.ix_(kept, kept)])
     assert np.count_nonzero(factor.root) < 1200
     np.testing.assert_allclose((factor.root @ factor.root.T)[np.ix_(kept, kept)], inverse, atol=1e-14)
     np.testing.assert_allclose(factor.inflation[kept], inverse.diagonal() * gram.diagonal()[kept])

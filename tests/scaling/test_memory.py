@@ -19,7 +19,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="rows spill only
 
 def test_spilled_arrays_keep_their_values(tmp_path, rng):
     def work():
-        assert spill.expect(2, "Rows")
+        assert spill.make_room(2, "Rows")
         live = []
         for turn in range(60):
             array = np.zeros(rng.integers(1, 2_000_000))

@@ -12,14 +12,14 @@ _MOST_PARTS = 1000
 _CHUNK = 2**20
 
 
-class Part(NamedTuple):
+class FormPart(NamedTuple):
     name: str
     content_type: str
     content: memoryview
 
 
-def split_parts(body: bytes | mmap.mmap, boundary: bytes) -> list[Part]:
-    parts: list[Part] = []
+def split_parts(body: bytes | mmap.mmap, boundary: bytes) -> list[FormPart]:
+    parts: list[FormPart] = []
     header, headers = [b"", b""], {}
     start = size = 0
     ended = False
@@ -39,7 +39,9 @@ def split_parts(body: bytes | mmap.mmap, boundary: bytes) -> list[Part]:
     def on_part_end() -> None:
         name = parse_options_header(headers.get(b"content-disposition", b""))[1].get(b"name", b"")
         content = memoryview(body)[start : start + size]
-        parts.append(Part(name.decode(errors="replace"), headers.get(b"content-type", b"").decode("latin-1"), content))
+        parts.append(
+            FormPart(name.decode(errors="replace"), headers.get(b"content-type", b"").decode("latin-1"), content)
+        )
         headers.clear()
         if len(parts) > _MOST_PARTS:
             raise RefusalError("too_large", f"The form has over {_MOST_PARTS:,} fields. Give a list as one JSON field.")

@@ -53,7 +53,7 @@ class CancelledError(Exception):
 
 
 class ClusterError(Exception):
-    """It is no refusal, which a workflow might take for one fold or replicate that cannot be fitted."""
+    """The Dask cluster failed. This is not a `RefusalError`, since workflows skip a fold that raises one of those."""
 
 
 def disk_full() -> RefusalError:

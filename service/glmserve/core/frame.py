@@ -10,7 +10,7 @@ from glmserve.core.columns import Column
 from glmserve.core.errors import RefusalError, listing, quote, suggestion
 from glmserve.core.expressions.evaluation import Evaluator, columns_in, refuse_inexact_levels
 from glmserve.core.expressions.summaries import Learner, learns
-from glmserve.core.expressions.syntax import Call, Chain, Name, Node, parse, unbracketed
+from glmserve.core.expressions.syntax import Call, Chain, Name, Tree, parse, unbracketed
 from glmserve.core.limits import Limits
 from glmserve.core.parallel import ordered_map
 
@@ -73,7 +73,7 @@ class Frame:
         return positions if self.origin is None else self.origin[positions]
 
     def take(self, rows: Ints) -> "Frame":
-        spill.expect(16 * len(rows) * len(self.columns), f"A copy of {len(rows):,} rows")
+        spill.make_room(16 * len(rows) * len(self.columns), f"A copy of {len(rows):,} rows")
         taken = ordered_map(lambda column: column.take(rows), list(self.columns.values()), len(rows))
         columns = dict(zip(self.columns, taken, strict=True))
         return Frame(columns, len(rows), self.limits, self.row_numbers(rows), self.definitions)
@@ -81,7 +81,7 @@ class Frame:
     def defined(self, definitions: Mapping[str, str]) -> "Frame":
         return Frame(self.columns, self.n_rows, self.limits, self.origin, definitions)
 
-    def learned(self, tree: Node, frequency: Floats | None) -> str:
+    def learned(self, tree: Tree, frequency: Floats | None) -> str:
         """An expression's definition, with what it learns from these rows written in."""
         own = Frame(self.columns, self.n_rows, self.limits.for_definitions, self.origin)
 
@@ -187,7 +187,7 @@ class Frame:
                 f"{f', where {listing(inputs)}' if inputs else ''}. Change it, or leave such rows out with `where`.",
             )
 
-    def _tree(self, variable: str) -> Node:
+    def _tree(self, variable: str) -> Tree:
         if variable not in self.definitions:
             if not learns(tree := parse(variable, self.limits)):
                 return tree
@@ -196,7 +196,7 @@ class Frame:
         return parse(self.definitions.get(variable) or definition, self.limits.for_definitions)
 
     def _evaluate(self, variable: str) -> Column:
-        spill.expect(8 * self.n_rows * (len(self._computed) + 8), f"The expression {quote(variable)}")
+        spill.make_room(8 * self.n_rows * (len(self._computed) + 8), f"The expression {quote(variable)}")
         tree = self._tree(variable)
         inputs = {name: self.columns[name] for name in _known(columns_in(tree, self.columns), self.columns)}
         for name, column in inputs.items():

@@ -98,14 +98,14 @@ class Value(NamedTuple):
 class Described(NamedTuple):
     """A basis's `size` evaluated columns, each a combination of the `values` that may differ by `piece`.
 
-    `by_piece` turns weights (columns by anything) into each piece's multiples of the values (pieces by values by that).
+    `by_piece` turns coefficients (columns by anything) into multiples of the values (pieces by values by that).
     """
 
     size: int
     values: Sequence[Node]
     piece: Node | None = None
     n_pieces: int = 1
-    by_piece: Callable[[Floats], Floats] = lambda weights: weights[None]
+    by_piece: Callable[[Floats], Floats] = lambda coefficients: coefficients[None]
 
 
 def number(value: float) -> Node:
@@ -143,8 +143,8 @@ def total(addends: Iterable[Operand]) -> Node:
     return _gathered("add", [as_node(addend) for addend in addends if not _is(addend, 0)] or [number(0)])
 
 
-def dot(weights: Iterable[float], values: Iterable[Node]) -> Node:
-    return total(weight * value for weight, value in zip(weights, values, strict=True) if weight)
+def dot(coefficients: Iterable[float], values: Iterable[Node]) -> Node:
+    return total(weight * value for weight, value in zip(coefficients, values, strict=True) if weight)
 
 
 def where(condition: Node, yes: Operand, no: Operand = MISSING) -> Node:

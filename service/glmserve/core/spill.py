@@ -86,8 +86,8 @@ def within(folder: Path, limits: Limits, work: Callable[[], Result], footprint: 
             room.arena.trim()
 
 
-def expect(size: float, what: str) -> bool:
-    """Rows will take about this many bytes. Says whether they are spilled, as from here on they are if they must be."""
+def make_room(size: float, what: str) -> bool:
+    """Starts to spill if this many bytes of rows would not fit in memory, and returns whether rows are spilled."""
     if (room := _room.get()) is None:
         return False
     limit = room.limits.memory_limit
@@ -160,7 +160,7 @@ def joined(pieces: Iterable[bytes], what: str) -> memoryview:
     kept, rest = bytearray(), iter(pieces)
     for piece in rest:
         kept += piece
-        if expect(8 * len(kept), what):
+        if make_room(8 * len(kept), what):
             with scratch_file() as file:
                 file.write(kept)
                 kept.clear()

@@ -58,7 +58,7 @@ def from_json(export: ExportedModel, limits: Limits) -> tuple[StoredModel, Model
         _check_names(model, reply, limits)
         for fit in model.fits.values():
             _check_fit(fit, model)
-            _check_weights(fit, model.terms)
+            _check_coefficients(fit, model.terms)
     except ValidationError as error:
         raise _invalid(describe(error, given)) from None
     except (ValueError, TypeError, LookupError, ArithmeticError, AttributeError) as error:
@@ -136,12 +136,12 @@ def _check_names(model: StoredModel, reply: Model, limits: Limits) -> None:
         require(((shown == fit.estimates) | np.isnan(shown)).all(), "the coefficients are not the model's `estimates`")
 
 
-def _check_weights(fit: Fit, terms: Terms) -> None:
+def _check_coefficients(fit: Fit, terms: Terms) -> None:
     """Predictions use `weights`, and people read `estimates`. Aliasing leaves the two free to differ."""
     reporting = terms.reporting_for(_n_outputs(fit))
     gaps, rounding = (
-        np.abs(reporting @ fit.weights - fit.estimates),
-        abs(reporting).sum(axis=1) * np.abs(fit.weights).max(),
+        np.abs(reporting @ fit.coefficients - fit.estimates),
+        abs(reporting).sum(axis=1) * np.abs(fit.coefficients).max(),
     )
     require(fit.aliased_probes.size or not (gaps > 1e-6 * rounding).any(), "the `weights` are not the `estimates`")
 
@@ -151,10 +151,10 @@ def _n_outputs(fit: Fit) -> int:
 
 
 def _check_fit(fit: Fit, model: StoredModel) -> None:
-    n_weights = model.terms.layout.n_functions * _n_outputs(fit)
+    n_coefficients = model.terms.layout.n_functions * _n_outputs(fit)
     require((fit.family_name, fit.link) == (model.spec.family, model.spec.link), "a fit's family is not the `spec`'s")
-    require(fit.shape is None or fit.family.shape == fit.shape > 0, "a fit's `shape` is out of range")
-    require(fit.family_name != "tweedie" or 1 < (fit.shape or 0) < 2, "a Tweedie fit needs its power")
+    require(fit.nuisance is None or fit.family.nuisance == fit.nuisance > 0, "a fit's `shape` is out of range")
+    require(fit.family_name != "tweedie" or 1 < (fit.nuisance or 0) < 2, "a Tweedie fit needs its power")
     is_classifier = fit.labels is not None and len({type(label) is str for label in fit.labels}) == 1
     if fit.family_name == "multinomial" or fit.labels is not None:
         require(
@@ -166,6 +166,8 @@ def _check_fit(fit: Fit, model: StoredModel) -> None:
     )
     for name, array in fit:
         if isinstance(array, np.ndarray):
-            n_axes = 1 if name in ("weights", "estimates", "smoothing") else 2
-            require(array.ndim == n_axes and len(array) == n_weights >= array.shape[-1], f"`{name}` has the wrong size")
+            n_axes = 1 if name in ("coefficients", "estimates", "smoothing") else 2
+            require(
+                array.ndim == n_axes and len(array) == n_coefficients >= array.shape[-1], f"`{name}` has the wrong size"
+            )
             require(name in ("estimates", "robust_root") or np.isfinite(array).all(), f"`{name}` has a gap")

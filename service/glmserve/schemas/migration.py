@@ -12,9 +12,9 @@ from glmserve.core.expressions.syntax import (
     Call,
     Chain,
     Name,
-    Node,
     Prefix,
     Text,
+    Tree,
     as_name,
     parse,
     rewritten,
@@ -83,12 +83,12 @@ class _Grammar1:
         tree = parse(as_name(variable) if variable in self._types else variable, _LIMITS)
         return f"ordered({self._text(tree)})" if self._is_text(tree) else self.definition(variable)
 
-    def _text(self, node: Node) -> str:
+    def _text(self, node: Tree) -> str:
         if len(text := rewritten(node, self._meaning)) > _LIMITS.max_expression_length:
             raise ValueError("an expression is too long")
         return text
 
-    def _is_text(self, node: Node) -> bool:
+    def _is_text(self, node: Tree) -> bool:
         match unbracketed(node):
             case Name(value=name):
                 return self._types.get(name) == "text"
@@ -96,13 +96,13 @@ class _Grammar1:
                 return self._is_text(last)
         return isinstance(unbracketed(node), Text)
 
-    def _truth(self, node: Node) -> str:
+    def _truth(self, node: Tree) -> str:
         """Any number but 0 was true."""
         inner = unbracketed(node)
         is_comparison = isinstance(inner, Chain) and inner.operators[0] in (*COMPARISONS, "&", "|", "%in%")
         return self._text(node) if is_comparison else f"as.logical({self._text(node)})"
 
-    def _comparable(self, node: Node, operator: str, others: tuple[Node, ...]) -> str:
+    def _comparable(self, node: Tree, operator: str, others: tuple[Tree, ...]) -> str:
         """Text ran by code point, and a date was its number of days unless it was held against a text."""
         if self._is_text(node):
             is_ranked = operator not in ("==", "!=") and all(map(self._is_text, others))
@@ -112,7 +112,7 @@ class _Grammar1:
             f"as.numeric({self._text(node)})" if has_dates and not any(map(self._is_text, others)) else self._text(node)
         )
 
-    def _meaning(self, node: Node) -> str | None:
+    def _meaning(self, node: Tree) -> str | None:
         match node:
             case Prefix(operator="!"):
                 return f"!{self._truth(node.operand)}"

@@ -25,7 +25,7 @@ _CODED_AS |= dict.fromkeys((pa.binary(), pa.large_binary(), pa.binary_view()), _
 def _admit(size: int, packed: int, limits: Limits) -> bool:
     """Says whether the rows are spilled. They are held once as read, and once typed."""
     limits.check_unpacked(size, packed, "The file unpacks to {} or more")
-    return spill.expect(3 * size, "The file")
+    return spill.make_room(3 * size, "The file")
 
 
 @contextmanager

@@ -61,7 +61,7 @@ def read_csv(data: memoryview, skip_rows: int, limits: Limits) -> Table:
         header_line.rstrip().endswith('"') and header_line[0] == '"',
     )
 
-    spill.expect(5 * len(data), "The file")
+    spill.make_room(5 * len(data), "The file")
     # Allowing for line breaks inside quotes costs Arrow a pass of its own, on one thread.
     has_quotes = any(b'"' in piece for piece in _pieces(data))
     data = _with_quoted_na_marked(data, separator) if has_quotes else data

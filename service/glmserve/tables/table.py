@@ -88,7 +88,7 @@ class Table:
             if name not in self.raw:
                 raise unknown_column(name, self.raw)
         n_new = 0 if self.is_typed else len(chosen)
-        spill.expect(8 * self.n_rows * (2 * n_new + _VECTORS), f"A table of {self.n_rows:,} rows")
+        spill.make_room(8 * self.n_rows * (2 * n_new + _VECTORS), f"A table of {self.n_rows:,} rows")
 
         def one(name: str) -> Raw:
             raw = self.raw[name]

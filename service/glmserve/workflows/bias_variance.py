@@ -11,7 +11,7 @@ from glmserve.core import progress
 from glmserve.core.bases.registry import AnySpec, InteractionSpec
 from glmserve.core.design.design import Design, Need
 from glmserve.core.design.terms import Terms, plan_terms
-from glmserve.core.diagnostics.bootstrap import Bootstrap, Decomposition, Resampling, Rows
+from glmserve.core.diagnostics.bootstrap import Bootstrap, Decomposition, JudgedRows, Resampling
 from glmserve.core.diagnostics.noise import noise
 from glmserve.core.diagnostics.subject import Subject
 from glmserve.core.errors import Notice, RefusalError, notice, quote, suggestion
@@ -60,7 +60,7 @@ def bias_variance(
         rows = None
         if held_out is not None:
             design, unusable, _ = design_rows(terms, judged_frame, [], "null")
-            rows = Rows(design, judged.response, unusable)
+            rows = JudgedRows(design, judged.response, unusable)
         if method.penalty is not None and method.shrinkage and method.shrinkage.strength == "cv":
             method = replace(
                 method, penalty=method.penalty.changed(strength=subject.fit.strength, cross_validation=None)

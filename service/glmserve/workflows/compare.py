@@ -121,7 +121,7 @@ def _why_no_test(small: _Entry, large: _Entry) -> str | None:
 def _test(ids: list[str], small: _Entry, large: _Entry, largest: _Entry) -> NestedTest:
     df, method = large.figures["rank"] - small.figures["rank"], large.model.spec.method
     rise = (small.figures["deviance"] or 0) - (large.figures["deviance"] or 0) if df else np.nan
-    if method.estimates_shape:  # each has its own θ or power, so their deviances are on different scales
+    if method.estimates_nuisance:  # each has its own θ or power, so their deviances are on different scales
         likelihoods = np.array([small.figures["log_likelihood"], large.figures["log_likelihood"]], np.float64)
         result = chi_squared(2 * (likelihoods[1] - likelihoods[0]), df)
     elif large.fit.family.estimates_dispersion and method.dispersion is None:

@@ -76,7 +76,7 @@ class Context:
     def reserve(self, need: Need, what: str) -> None:
         limit = self.limits.memory_limit
         self.limits.check("memory_limit", need.fixed, f"{what} needs about {{}} of memory")
-        is_spilled = spill.expect(need.fixed + need.for_rows, what)
+        is_spilled = spill.make_room(need.fixed + need.for_rows, what)
         self.wait_for_memory(min(need.fixed + (limit // 2 if is_spilled else need.for_rows), limit))
 
     def model(self, model_id: str) -> StoredModel:

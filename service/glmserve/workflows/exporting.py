@@ -5,7 +5,7 @@ from importlib.util import find_spec
 from glmserve.core.design.design import Need
 from glmserve.core.errors import RefusalError
 from glmserve.exports import portable
-from glmserve.exports.formula import Formula
+from glmserve.exports.model_graph import ModelGraph
 from glmserve.exports.sql import as_sql
 from glmserve.schemas.exports import ExportedModel, ExportRequest
 from glmserve.store.interface import new_id, now
@@ -22,12 +22,12 @@ def export(model_id: str, request: ExportRequest, context: Context) -> bytes:
         return portable.as_json(model, context.store.model_reply(model.model_id))
     if request.format == "table":
         return coefficient_table(model, context)
-    formula = Formula(model, context.limits)
+    described = ModelGraph(model, context.limits)
     lower_case = "lower" in (model.spec.letter_case, *(own.letter_case for own in model.conventions.values()))
     if request.format == "sql":
-        results = {name: node for own in formula.means().values() for name, node in own.items()}
+        results = {name: node for own in described.means().values() for name, node in own.items()}
         return as_sql(results, request.table, request.dialect, lower_case=lower_case).encode()
-    if lower_case and any(value.type == "text" for value in formula.columns.values()):
+    if lower_case and any(value.type == "text" for value in described.columns.values()):
         raise RefusalError(
             "invalid_request", "ONNX cannot follow `letter_case`. Fit to text that is already in lower case."
         )
@@ -35,7 +35,7 @@ def export(model_id: str, request: ExportRequest, context: Context) -> bytes:
         raise RefusalError("invalid_request", "The `onnx` format needs glmserve to be installed with its extra `onnx`.")
     from glmserve.exports.onnx_file import as_onnx
 
-    return as_onnx(formula.columns, formula.means())
+    return as_onnx(described.columns, described.means())
 
 
 def import_model(exported: ExportedModel, context: Context) -> Fitted:

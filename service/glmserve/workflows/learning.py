@@ -6,14 +6,14 @@ import numpy as np
 
 from glmserve.core.arrays import Bools
 from glmserve.core.expressions.summaries import learns, summarises
-from glmserve.core.expressions.syntax import Node, parse
+from glmserve.core.expressions.syntax import Tree, parse
 from glmserve.core.formulas.atoms import TrainingRows
 from glmserve.core.frame import Frame, columns_behind
 from glmserve.schemas.fit import FitSpec
 from glmserve.workflows.targets import amounts
 
 
-def _trees(variables: Iterable[str], frame: Frame) -> dict[str, Node]:
+def _trees(variables: Iterable[str], frame: Frame) -> dict[str, Tree]:
     return {name: parse(name, frame.limits) for name in variables if name not in frame.columns}
 
 

@@ -23,7 +23,7 @@ from glmserve.schemas.stored import StoredModel
 from glmserve.tables.table import Table
 from glmserve.tables.writing import written_texts
 from glmserve.workflows.context import Context
-from glmserve.workflows.scoring import Rows, as_new_rows, design_rows, extrapolation, model_frame
+from glmserve.workflows.scoring import NewRows, as_new_rows, design_rows, extrapolation, model_frame
 from glmserve.workflows.targets import amounts, offset_of
 
 # Each number in a reply is held as a float, and again as text.
@@ -173,7 +173,7 @@ def _results(
     return result
 
 
-def _classes(fit: Fit, rows: Rows) -> tuple[TargetPredictions, dict[str, Bools]]:
+def _classes(fit: Fit, rows: NewRows) -> tuple[TargetPredictions, dict[str, Bools]]:
     labels, (probabilities, not_estimable) = fit.labels or (), class_probabilities(fit, rows.design, rows.unusable)
     choice = np.where(np.isnan(probabilities[0]), -1, probabilities.argmax(axis=0))
     by_class = dict(zip(map(level_label, labels), probabilities, strict=True))

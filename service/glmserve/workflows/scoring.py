@@ -21,7 +21,7 @@ from glmserve.tables.table import Table
 Unseen = Literal["error", "null", "reference"]
 
 
-class Rows(NamedTuple):
+class NewRows(NamedTuple):
     design: Design
     unusable: Bools
     notices: list[Notice]
@@ -58,7 +58,7 @@ def model_frame(model: StoredModel, frame: Frame, variables: list[str]) -> Frame
     return Frame(columns, frame.n_rows, frame.limits, frame.origin, model.definitions)
 
 
-def design_rows(terms: Terms, frame: Frame, also_needed: list[str], unseen: Unseen) -> Rows:
+def design_rows(terms: Terms, frame: Frame, also_needed: list[str], unseen: Unseen) -> NewRows:
     needed = list(dict.fromkeys([*terms.variables, *also_needed]))
     frame.refuse_infinite(needed)
     unusable, notices = frame.missing(needed), []
@@ -76,7 +76,7 @@ def design_rows(terms: Terms, frame: Frame, also_needed: list[str], unseen: Unse
             if (unknown := unknown & ~missing).any():
                 notices.append(_unseen(basis, frame, unknown, unseen))
                 unusable |= unknown & (unseen == "null" and not isinstance(basis, RandomEffect))
-    return Rows(Design(terms.layout, inputs, frame.n_rows), unusable, notices)
+    return NewRows(Design(terms.layout, inputs, frame.n_rows), unusable, notices)
 
 
 def _unseen(basis: Factor, frame: Frame, rows: Bools, unseen: Unseen) -> Notice:

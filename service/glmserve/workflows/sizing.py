@@ -12,7 +12,7 @@ from glmserve.schemas.fit import FitSpec
 from glmserve.workflows.context import Context
 
 # A weight's share of the solver's vectors, the stored model and the reply.
-_BYTES_PER_WEIGHT = 2500
+_BYTES_PER_COEFFICIENT = 2500
 _NOTHING = Need()
 
 
@@ -39,13 +39,13 @@ def learn(
 
     def admit(size: Size) -> None:
         nonlocal method
-        n_weights = size.n_functions * n_outputs
-        need = extra + memory_needed(frame.n_rows * (1 + n_outputs // 2), n_weights, n_copies)
-        reported = Need(_BYTES_PER_WEIGHT * n_weights * len(targets))
+        n_coefficients = size.n_functions * n_outputs
+        need = extra + memory_needed(frame.n_rows * (1 + n_outputs // 2), n_coefficients, n_copies)
+        reported = Need(_BYTES_PER_COEFFICIENT * n_coefficients * len(targets))
         if (
             method.can_do_without_a_matrix
             and not is_smooth
-            and (n_weights > MOST_FOR_GRAM or (need + reported).fixed > context.limits.memory_limit)
+            and (n_coefficients > MOST_FOR_GRAM or (need + reported).fixed > context.limits.memory_limit)
         ):
             method = replace(method, is_wide=True)
             need = extra + memory_needed(frame.n_rows, size.n_not_indicators, 1)
@@ -59,4 +59,4 @@ def learn(
 
 def memory_to_refit(terms: Terms, method: Method, n_rows: int) -> Need:
     n_functions = terms.layout.n_functions
-    return memory_needed(n_rows, 0 if method.is_wide else n_functions, 1) + Need(_BYTES_PER_WEIGHT * n_functions)
+    return memory_needed(n_rows, 0 if method.is_wide else n_functions, 1) + Need(_BYTES_PER_COEFFICIENT * n_functions)

@@ -61,7 +61,7 @@ class ReductionSpec(Part):
     def admit(self, frame: Frame, fixed: int) -> None:
         what = f"The term '{self.usual_name[:80]}'"
         frame.limits.check("memory_limit", fixed, f"{what} needs {{}} of memory")
-        spill.expect(fixed + 24 * len(self.inputs) * frame.n_rows, what)
+        spill.make_room(fixed + 24 * len(self.inputs) * frame.n_rows, what)
 
 
 class PcaSpec(ReductionSpec):

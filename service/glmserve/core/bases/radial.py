@@ -166,7 +166,7 @@ class RadialSpec(PenalisedSpec):
         return self._size - 1
 
     def learn(self, frame: Frame, frequency: Floats | None) -> Radial:
-        spill.expect(32 * len(self.inputs) * frame.n_rows, f"The term '{self.usual_name[:80]}'")
+        spill.make_room(32 * len(self.inputs) * frame.n_rows, f"The term '{self.usual_name[:80]}'")
         columns = [frame.numbers(name) for name in self.inputs]
         lows, highs = np.array([frame[name].extent[:2] for name in self.inputs]).T
         center, spreads = lows / 2 + highs / 2, highs / 2 - lows / 2

@@ -10,7 +10,7 @@ from glmserve.core.bases.base import Band
 from glmserve.core.design import kernels
 
 
-class Parts(NamedTuple):
+class Storage(NamedTuple):
     """The arguments that the kernels share."""
 
     columns: Any
@@ -21,26 +21,26 @@ class Parts(NamedTuple):
 
 
 class Block:
-    def __init__(self, rows: slice, n_stored: int, parts: Parts, runs: Sequence[Floats]) -> None:
-        self.rows, self.n_stored, self.parts, self.runs = rows, n_stored, parts, runs
+    def __init__(self, rows: slice, n_stored: int, storage: Storage, runs: Sequence[Floats]) -> None:
+        self.rows, self.n_stored, self.storage, self.runs = rows, n_stored, storage, runs
         self.n_rows: int = rows.stop - rows.start
 
-    def times(self, weights: Floats, offset: Floats | None = None) -> Floats:
+    def times(self, coefficients: Floats, offset: Floats | None = None) -> Floats:
         """Xw, plus this block's rows of `offset`."""
         result = np.zeros(self.n_rows) if offset is None else offset[self.rows].copy()
-        kernels.add_product(*self.parts, weights, result)
+        kernels.add_product(*self.storage, coefficients, result)
         return result
 
     def sums(self, vector: Floats) -> Floats:
         """Xᵀv"""
         result = np.zeros(self.n_stored)
-        kernels.add_sums(*self.parts, np.ascontiguousarray(vector), result)
+        kernels.add_sums(*self.storage, np.ascontiguousarray(vector), result)
         return result
 
     def squares(self, vector: Floats) -> Floats:
         """The diagonal of XᵀVX."""
         result = np.zeros(self.n_stored)
-        kernels.add_squares(*self.parts, np.ascontiguousarray(vector), result)
+        kernels.add_squares(*self.storage, np.ascontiguousarray(vector), result)
         return result
 
     def half_gram(self, weight: Floats | None, *, dense_only: bool = False) -> Floats:
@@ -49,22 +49,22 @@ class Block:
         `dense_only` gives just its dense columns.
         """
         weight = np.ones(self.n_rows) if weight is None else weight
-        result = np.zeros((self.n_stored, len(self.parts.shift) if dense_only else self.n_stored))
-        kernels.add_dense_gram(*self.parts, weight, result)
-        if len(self.parts.starts) and not dense_only:
-            kernels.add_band_gram(self.parts.starts, self.parts.values, weight, result)
+        result = np.zeros((self.n_stored, len(self.storage.shift) if dense_only else self.n_stored))
+        kernels.add_dense_gram(*self.storage, weight, result)
+        if len(self.storage.starts) and not dense_only:
+            kernels.add_band_gram(self.storage.starts, self.storage.values, weight, result)
         return result
 
     def group_sums(self, vector: Floats, groups: Ints, n_groups: int) -> Floats:
         """Xᵀv within each group, as groups by stored columns."""
         result = np.zeros((n_groups, self.n_stored))
-        kernels.add_group_sums(*self.parts, np.ascontiguousarray(vector), groups.astype(np.uint32), result)
+        kernels.add_group_sums(*self.storage, np.ascontiguousarray(vector), groups.astype(np.uint32), result)
         return result
 
     def dense(self, first: int, stop: int) -> Floats:
         """Some of the rows written out, as stored columns by rows."""
         rows = range(self.n_rows)[first:stop]
-        columns, shift, scale, starts, _ = self.parts
+        columns, shift, scale, starts, _ = self.storage
         result = np.zeros((self.n_stored, len(rows)))
         kernels.fill_dense(columns, shift, scale, np.ones(len(rows)), first, result)
         for index, start in enumerate(starts[:, first:stop]):
@@ -75,7 +75,7 @@ class Block:
     def quadratic_forms(self, matrix: Floats) -> Floats:
         """xᵀAx for each row, for a symmetric A."""
         result = np.zeros(self.n_rows)
-        kernels.add_forms(*self.parts, matrix, result)
+        kernels.add_forms(*self.storage, matrix, result)
         return result
 
 

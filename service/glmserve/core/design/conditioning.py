@@ -1,4 +1,4 @@
-"""Centring that keeps the model's span, and the map from conditioned weights back to the reported ones."""
+"""Centring that keeps the model's span, and the map from conditioned coefficients back to the reported ones."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence

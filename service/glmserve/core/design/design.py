@@ -13,7 +13,7 @@ from glmserve.core import progress, spill
 from glmserve.core.arrays import Array, Floats, Ints
 from glmserve.core.bases.base import Band
 from glmserve.core.design import kernels
-from glmserve.core.design.block import Block, Parts, multiply
+from glmserve.core.design.block import Block, Storage, multiply
 from glmserve.core.design.layout import BANDED, Layout, Slot, stored_size
 from glmserve.core.frame import Frame
 from glmserve.core.parallel import cached, ordered_map
@@ -149,8 +149,8 @@ class Design:
         list(self.map(fill, last=last))
         return result
 
-    def times(self, weights: Floats, offset: Floats | None = None, *, last: bool = False) -> Floats:
-        stored = self.layout.to_stored(weights)
+    def times(self, coefficients: Floats, offset: Floats | None = None, *, last: bool = False) -> Floats:
+        stored = self.layout.to_stored(coefficients)
         return self.per_row(lambda block: block.times(stored, offset), last=last)
 
     def sums(self, *vectors: Floats) -> Floats:
@@ -246,7 +246,7 @@ class Design:
         runs = [np.ascontiguousarray(band.values) for _, band in bands if band.values is not None]
         for run in runs:
             kernels.append_matrix(values, run)
-        return Block(rows, self.layout.n_stored, Parts(columns, recipe.shift, recipe.scale, starts, values), runs)
+        return Block(rows, self.layout.n_stored, Storage(columns, recipe.shift, recipe.scale, starts, values), runs)
 
     def _bands(self, slot: Slot, factors: list[Floats | Band]) -> list[Band]:
         first, *others = (f if isinstance(f, Band) else Band(np.zeros(1, np.uint32), f.T) for f in factors)

@@ -45,7 +45,7 @@ def add_product(columns: Any, shift: Floats, scale: Floats, starts: Ints, values
     for j in range(0, n_dense - 3, 4):  # four streams at once keep the memory bus busy
         a, b, c, d = columns[j], columns[j + 1], columns[j + 2], columns[j + 3]
         (sa, sb, sc, sd), (wa, wb, wc, wd) = shift[j : j + 4], w[j : j + 4] * scale[j : j + 4]
-        for i in range(n if wa or wb or wc or wd else 0):  # a lasso's weights are mostly 0
+        for i in range(n if wa or wb or wc or wd else 0):  # a lasso's coefficients are mostly 0
             out[i] += (a[i] - sa) * wa + (b[i] - sb) * wb + (c[i] - sc) * wc + (d[i] - sd) * wd
     for j in range(n_dense - n_dense % 4, n_dense):
         a, sa, wa = columns[j], shift[j], w[j] * scale[j]

@@ -105,8 +105,8 @@ class Layout:
         is_one = (np.diff(self._transposed.indptr) == 1).all() and (self._transposed.data == 1).all()
         return self._transposed.indices if is_one else None
 
-    def to_stored(self, weights: Floats) -> Floats:
-        result: Floats = self.selection @ weights
+    def to_stored(self, coefficients: Floats) -> Floats:
+        result: Floats = self.selection @ coefficients
         return result
 
     def to_functions(self, sums: Floats) -> Floats:

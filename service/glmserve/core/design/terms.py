@@ -65,7 +65,7 @@ class Terms(BaseModel):
 
     @cached_property
     def reporting(self) -> csr_array:
-        """The matrix that turns conditioned weights into reported ones."""
+        """The matrix that turns conditioned coefficients into reported ones."""
         return Conditioner(self.bases, self.terms).reporting()
 
     def reporting_for(self, n_outputs: int) -> csr_array:
@@ -78,13 +78,13 @@ class Terms(BaseModel):
 
     @cached_property
     def constant(self) -> Floats | None:
-        """Conditioned weights that give 1 in every row, if the model holds a constant."""
+        """Conditioned coefficients that give 1 in every row, if the model holds a constant."""
         combination = Conditioner(self.bases, self.terms).express(Key())
         if combination is None:
             return None
-        weights = np.zeros(self.layout.n_functions)
-        weights[list(combination)] = list(combination.values())
-        return weights
+        coefficients = np.zeros(self.layout.n_functions)
+        coefficients[list(combination)] = list(combination.values())
+        return coefficients
 
     @property
     def has_intercept(self) -> bool:

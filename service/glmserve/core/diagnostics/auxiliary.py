@@ -10,7 +10,7 @@ from glmserve.core.design.design import Design
 from glmserve.core.diagnostics.check import VIOLATED_BELOW, Test, chi_squared, f_test, judge, p_of
 from glmserve.core.diagnostics.subject import Subject
 from glmserve.core.inference.covariance import ClusterCovariance, HacCovariance
-from glmserve.core.solvers.factorisation import cholesky
+from glmserve.core.solvers.factorisation import by_cholesky
 
 # A misfit matters once its variance is this share of the noise's.
 PRACTICAL_MISFIT = 0.02
@@ -33,8 +33,8 @@ def rough_root(gram: Floats) -> Floats:
     """A root of the inverse for projecting, where a sample may lack some levels and the Gram matrix be singular."""
     live = np.flatnonzero(gram.diagonal() > 0)
     for ridge in (1e-11, 1e-7, 1e-3):
-        if factor := cholesky(gram + np.diag(ridge * gram.diagonal()), live):
-            return factor.root
+        if cholesky := by_cholesky(gram + np.diag(ridge * gram.diagonal()), live):
+            return cholesky.root
     return np.zeros((len(gram), 0))
 
 
@@ -71,7 +71,9 @@ class Additions:
         side = design.sums(*(columns * information))
         gram = np.block([[self.gram[:n, :n], side], [side.T, columns * information @ columns.T]])
         sums = np.append(self.score[:n], columns @ score)
-        return Additions(self.subject, gram, sums, lambda weights: design.times(weights[:n]) + weights[n:] @ columns)
+        return Additions(
+            self.subject, gram, sums, lambda coefficients: design.times(coefficients[:n]) + coefficients[n:] @ columns
+        )
 
     def gain(self, added: slice) -> Gain:
         n, indices = self.n_own, np.arange(len(self.score))[added]
@@ -98,7 +100,7 @@ class Additions:
     def _robust_p_value(self, combinations: Floats, score: Floats) -> float:
         """The same test under the model's cluster or HAC covariance, or else allowing each row its own variance."""
         subject, sample, covariance = self.subject, self.subject.sample, self.subject.method.covariance
-        parts = np.array([self.values(weights) for weights in combinations]) * sample.residuals.working.score
+        parts = np.array([self.values(coefficients) for coefficients in combinations]) * sample.residuals.working.score
         if isinstance(covariance, ClusterCovariance):
             clusters = subject.frame[covariance.by].factor[0][sample.rows]
             parts = np.array([np.bincount(clusters, row) for row in parts])

@@ -45,7 +45,7 @@ class Resampling:
         return np.array([self.counts(replicate) for replicate in range(self.replicates)])
 
 
-class Rows(NamedTuple):
+class JudgedRows(NamedTuple):
     """Where the replicates are judged."""
 
     design: Design
@@ -73,8 +73,8 @@ class Bootstrap:
         self.fit = bare_fit(terms, self.solution, method)
         self.fitted = Prediction.of(self.fit, design, self.response.offset)
 
-    def decompose(self, held_out: Rows | None, n_curves: int) -> Decomposition:
-        rows = held_out or Rows(self.design, self.response)
+    def decompose(self, held_out: JudgedRows | None, n_curves: int) -> Decomposition:
+        rows = held_out or JudgedRows(self.design, self.response)
         out_of_bag = held_out is None and self.resampling.method == "rows"
         # Sums are taken about the whole fit's own predictions, so that a small variance keeps its digits.
         center = np.nan_to_num(Prediction.of(self.fit, rows.design, rows.response.offset).mean.value)
@@ -114,12 +114,12 @@ class Bootstrap:
             bias, spread, training, self.resampling.replicates - n_fitted, average, variance, [*curves.values()]
         )
 
-    def _predictions(self, rows: Rows) -> Iterator[tuple[list[int], Floats]]:
+    def _predictions(self, rows: JudgedRows) -> Iterator[tuple[list[int], Floats]]:
         """Replicates' numbers, each with its predictions. NaN marks a row that a replicate cannot estimate."""
         remaining = list(range(self.resampling.replicates))
         if self._can_batch(rows):
-            done, weights = self._batched()
-            predictions = weights @ rows.design.dense()
+            done, coefficients = self._batched()
+            predictions = coefficients @ rows.design.dense()
             if done:
                 yield done, predictions if rows.response.offset is None else predictions + rows.response.offset
             remaining = sorted(set(remaining) - set(done))
@@ -157,7 +157,7 @@ class Bootstrap:
         except RefusalError:
             return None
 
-    def _can_batch(self, rows: Rows) -> bool:
+    def _can_batch(self, rows: JudgedRows) -> bool:
         n_functions, n_rows = self.terms.layout.n_functions, max(self.design.n_rows, rows.design.n_rows)
         size = n_rows * max(self.resampling.replicates, n_functions**2 // 2)
         small = n_functions <= _MOST_BATCHED_FUNCTIONS and size <= _MOST_BATCHED_VALUES
@@ -165,12 +165,12 @@ class Bootstrap:
 
     def _batched(self) -> tuple[list[int], Floats]:
         """All Gram matrices from one product. A replicate that is near singular is left for a fit of its own."""
-        root, weight, replicates = self.solution.factor.root, self.response.weight, self.resampling.replicates
+        root, weight, replicates = self.solution.cholesky.root, self.response.weight, self.resampling.replicates
         x = root.T @ self.design.dense()  # orthonormal in the whole sample, so each replicate is close to the identity
         weighted = x if weight is None else x * weight
         if self.resampling.method == "parametric":
             noise = np.array([self._sample(replicate).y for replicate in range(replicates)]) - self.fitted.eta
-            return list(range(replicates)), self.solution.weights + noise @ weighted.T @ root.T
+            return list(range(replicates)), self.solution.coefficients + noise @ weighted.T @ root.T
         down, across = np.tril_indices(len(x))
         products = np.vstack(
             [*(weighted[j] * x[: j + 1] for j in range(len(x))), weighted * (self.response.y - self.fitted.eta)]
@@ -179,4 +179,4 @@ class Bootstrap:
         grams[:, down, across] = grams[:, across, down] = sums[:, : len(down)]
         sound = np.flatnonzero(np.linalg.eigvalsh(grams)[:, 0] > 1e-7)
         steps = np.linalg.solve(grams[sound], sums[sound, len(down) :, None])[..., 0]
-        return sound.tolist(), self.solution.weights + steps @ root.T
+        return sound.tolist(), self.solution.coefficients + steps @ root.T

@@ -8,7 +8,7 @@ from glmserve.core.diagnostics.distribution import MOST_FOR_SHAPIRO, distributio
 from glmserve.core.diagnostics.identification import Inflation, uniqueness
 from glmserve.core.diagnostics.independence import independence
 from glmserve.core.diagnostics.influence import influence
-from glmserve.core.diagnostics.linearity import Shape
+from glmserve.core.diagnostics.linearity import MeanTrials
 from glmserve.core.diagnostics.spread import constant_variance, dispersion
 from glmserve.core.diagnostics.subject import Subject
 from glmserve.core.errors import counted, quote
@@ -49,15 +49,15 @@ def run_checks(subject: Subject, inflation: Inflation) -> dict[str, Finding]:
     def named(check: str) -> dict[str, Test]:
         return {name: results[name] for name in classical.NAMES[check] if name in results}
 
-    shape = Shape(subject)
-    found["linearity"] = shape.linearity(named("linearity"))
+    trials = MeanTrials(subject)
+    found["linearity"] = trials.linearity(named("linearity"))
     found |= {
         "independence": independence(subject, named("independence")),
         "constant_variance": constant_variance(subject, named("constant_variance")),
         "distribution": distribution(subject, named("distribution")),
         "dispersion": dispersion(subject),
         "zero_inflation": zero_inflation(subject),
-        "link": shape.link(found["linearity"]),
+        "link": trials.link(found["linearity"]),
         "influence": influence(subject),
     }
     return {name: found[name] for name in NAMES}

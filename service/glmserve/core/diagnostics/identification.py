@@ -1,4 +1,4 @@
-"""Whether the data pins the weights down: collinearity, variance inflation and uniqueness."""
+"""Whether the data pins the coefficients down: collinearity, variance inflation and uniqueness."""
 
 from typing import Any
 
@@ -60,7 +60,7 @@ class Inflation:
         self.of_terms, self.of_groups = _log_inflations(subject, subject.fit.root, [self.by_term, self.by_group])
 
     def vif(self) -> dict[str, float | None]:
-        """As R's `car::vif`. Null for a term with an aliased or separated weight."""
+        """As R's `car::vif`. Null for a term with an aliased or separated coefficient."""
         terms, raw = self.subject.terms, self.of_terms
         if raw and (not terms.has_intercept or any(len(term.components) > 1 for term in terms.terms)):
             (raw,) = _log_inflations(self.subject, terms.reporting @ self.subject.fit.root, [self.by_term])
@@ -138,7 +138,7 @@ def uniqueness(subject: Subject) -> Finding:
         return Finding(
             "caution", f"{kind}. The model is too wide to look for aliased weights.", remedy="Use a ridge `penalty`."
         )
-    if subject.statistics["rank"] < len(subject.fit.weights) and not subject.fit.strength:
+    if subject.statistics["rank"] < len(subject.fit.coefficients) and not subject.fit.strength:
         message = f"{kind}. With aliased functions the likelihood is not strictly concave: other weights fit as well."
         return Finding("caution", message, remedy="See `collinearity`.")
     if link in family.concave_links:

@@ -10,7 +10,7 @@ from glmserve.core.errors import counted
 from glmserve.core.expressions.syntax import as_name, as_text
 from glmserve.core.families.gaussian import is_least_squares
 
-# At a Cook's distance of 1, leaving the row out moves the weights to the edge of their 50% confidence region.
+# At a Cook's distance of 1, leaving the row out moves the coefficients to the edge of their 50% confidence region.
 CAUTION_FROM, VIOLATED_FROM = 0.5, 1.0
 _MOST_OF_THE_NOISE = 0.3
 
@@ -54,7 +54,7 @@ def influence(subject: Subject) -> Finding:
         float(distances[row]),
         max(int(pearson.argmax()), int(pearson.argmin()), key=lambda i: abs(pearson[i])),
     )
-    # A wild target in the middle of the inputs hardly moves the weights, but it swamps every standard error.
+    # A wild target in the middle of the inputs hardly moves the coefficients, but it swamps every standard error.
     share = pearson[extreme] ** 2 / (subject.pearson_dispersion * subject.df_residual)
     if share > _MOST_OF_THE_NOISE and distance < VIOLATED_FROM and subject.fit.labels is None:
         outlier = _outlier_test(subject, extreme, dispersion, subject.response.n_rows)

@@ -31,7 +31,7 @@ _MOST_SPLINED_INPUTS, _MOST_INPUTS, _MOST_CROSSED = 8, 300, 6
 _CURVES = (LinearSpec, ExpressionSpec, PolynomialSpec, BsplineSpec, NaturalSplineSpec, HatSpec, SmoothSpec)
 
 
-class Shape:
+class MeanTrials:
     """Tries additions to the model on the sample: a more flexible curve in each input, and powers of η."""
 
     def __init__(self, subject: Subject) -> None:
@@ -74,7 +74,7 @@ class Shape:
         offset = residuals.response.offset
         columns = standardized_powers(residuals.eta if offset is None else residuals.eta - offset)
         additions = self.additions.with_columns(columns)
-        # Most wrong links bend one way, which the square alone finds best. A wrong tail weight needs the cube.
+        # Most wrong links bend one way, which the square alone finds best. A wrong tail coefficient needs the cube.
         return min(
             additions.gain(slice(-2, -1)), additions.gain(slice(-2, None)), key=lambda gain: (gain.p_value, -gain.df)
         )

@@ -29,8 +29,8 @@ def constant_variance(subject: Subject, tests: dict[str, Test]) -> Finding:
     trend = np.array(
         [np.ones(n_rows), (eta - eta.mean()) / (np.ptp(eta) or 1), standardized_powers(eta)[0].clip(max=9)]
     ).T
-    weights, _, rank, _ = np.linalg.lstsq(trend := np.nan_to_num(trend, posinf=0, neginf=0), excess, rcond=1e-8)
-    by_fitted = chi_squared(float(np.sum((trend @ weights) ** 2)) / noise, int(rank) - 1)
+    coefficients, _, rank, _ = np.linalg.lstsq(trend := np.nan_to_num(trend, posinf=0, neginf=0), excess, rcond=1e-8)
+    by_fitted = chi_squared(float(np.sum((trend @ coefficients) ** 2)) / noise, int(rank) - 1)
     tests = (tests or {"breusch_pagan": by_terms}) | {"fitted_values": by_fitted}
     if not (by_terms["df"][0] or by_fitted["df"][0]):
         return Finding("not_applicable", "The model has no input with which the variance could change.", None, tests)
@@ -75,7 +75,7 @@ def dispersion(subject: Subject) -> Finding:
     message += f" Standard errors should be about {np.sqrt(ratio):.2g} times what they are."
     if subject.method.dispersion is not None and family.estimates_dispersion:
         return Finding(verdict, message, ratio, tests, "Leave `dispersion` out, to estimate it.", {"dispersion": None})
-    if name == "negative_binomial" and subject.method.shape is not None:
+    if name == "negative_binomial" and subject.method.nuisance is not None:
         return Finding(verdict, message, ratio, tests, "Leave `theta` out, to estimate it.", {"theta": None})
     other = (
         "negative_binomial"

@@ -148,7 +148,7 @@ class Subject:
 
     @cached_property
     def _eta_and_norms(self) -> Floats:
-        stored, result = self.design.layout.to_stored(self.fit.weights), np.empty((2, self.design.n_rows))
+        stored, result = self.design.layout.to_stored(self.fit.coefficients), np.empty((2, self.design.n_rows))
         norms = self.design.squared_norms(self.fit.root, well_conditioned=self.fit.well_conditioned)
 
         def fill(block: Block) -> None:

@@ -50,8 +50,8 @@ def wald(terms: Terms, term: Term, fit: Fit) -> Test:
     # Raw powers are nearly collinear. The conditioned functions test the same thing, unless other terms lean on them.
     reporting = terms.reporting[usable]
     is_apart = not len(usable) or (reporting.indices.min() >= span.start and reporting.indices.max() < span.stop)
-    weights, root, plain = (
-        a[usable] if is_apart else reporting @ a for a in (fit.weights, fit.covariance_root, fit.root)
+    coefficients, root, plain = (
+        a[usable] if is_apart else reporting @ a for a in (fit.coefficients, fit.covariance_root, fit.root)
     )
     if not len(usable) or not np.isfinite(root).all() or not root.any():
         return _untested(len(usable))
@@ -59,14 +59,14 @@ def wald(terms: Terms, term: Term, fit: Fit) -> Test:
     directions, values, _ = np.linalg.svd(root / scale[:, None], full_matrices=False)
     if fit.robust_root is not None and values[-1] < 1e-6:  # the clusters show no variance in some direction
         return _untested(len(usable))
-    return _from_chi_squared(fit, float(np.sum((directions.T @ (weights / scale) / values) ** 2)), len(usable))
+    return _from_chi_squared(fit, float(np.sum((directions.T @ (coefficients / scale) / values) ** 2)), len(usable))
 
 
 def _uncentred(terms: Terms, used: Ints) -> tuple[csr_array, csr_array]:
     """Maps that undo the centring between some functions of one term and all the others.
 
-    Centring x in x:g makes g's weights those at the centre of x, and takes multiples of g from the functions of x:g.
-    The first map gives the term's weights where x is 0. The columns of the second are its functions with x as it is.
+    Centring x in x:g makes g's coefficients those at the centre of x, and takes multiples of g from the functions of
+    x:g. The first map gives the term's coefficients where x is 0. The second's columns are its functions with raw x.
     """
     reporting, identity = terms.reporting, scipy.sparse.eye_array(terms.layout.n_functions, format="csr")
     others = np.setdiff1d(np.arange(terms.layout.n_functions), used)
@@ -79,8 +79,8 @@ def _uncentred(terms: Terms, used: Ints) -> tuple[csr_array, csr_array]:
         solved = scipy.sparse.linalg.spsolve(reporting[rows][:, rows].tocsc(), mixed.tocsc())
         return csr_array(solved.reshape(mixed.shape))
 
-    to_weights = identity[used] + share(used, others) @ identity[others]
-    return to_weights, identity[:, used] - identity[:, others] @ share(others, used)
+    to_coefficients = identity[used] + share(used, others) @ identity[others]
+    return to_coefficients, identity[:, used] - identity[:, others] @ share(others, used)
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,7 +127,7 @@ class TermTester:
     @cached_property
     def _influence(self) -> tuple[Floats, Floats]:
         """XᵀWX, and (XᵀWX + S)⁻¹XᵀWX."""
-        gram = Objective(self.design, self.target.response, self.fit.family).at(self.fit.weights, "expected").gram
+        gram = Objective(self.design, self.target.response, self.fit.family).at(self.fit.coefficients, "expected").gram
         assert gram is not None
         return gram, self.fit.root @ (self.fit.root.T @ gram)
 
@@ -136,8 +136,10 @@ class TermTester:
         used: Ints = np.flatnonzero(fit.root[span].any(axis=1)) + span.start
         if fit.dispersion is None or not fit.dispersion or not len(used):
             return _untested()
-        to_weights, functions = _uncentred(self.terms, used)
-        weights, root, plain, rows = (to_weights @ a for a in (fit.weights, fit.covariance_root, fit.root, influence))
+        to_coefficients, functions = _uncentred(self.terms, used)
+        coefficients, root, plain, rows = (
+            to_coefficients @ a for a in (fit.coefficients, fit.covariance_root, fit.root, influence)
+        )
         if any(self.terms.bases[part.basis].kind == "random_effect" for part in term.components):
             # With no free part, a term shrunk to nothing has no direction to test. So test what was shrunk, all of it.
             spread = (rows @ fit.root) @ plain.T * fit.scale if fit.robust_root is None else root @ root.T
@@ -145,7 +147,7 @@ class TermTester:
             values, vectors = np.linalg.eigh(whiten @ spread @ whiten.T)
             real = values > 1e-5 * values[-1]
             return _from_chi_squared(
-                fit, float(np.sum((vectors.T @ whiten @ weights)[real] ** 2 / values[real])), int(real.sum())
+                fit, float(np.sum((vectors.T @ whiten @ coefficients)[real] ** 2 / values[real])), int(real.sum())
             )
         # Wood (2013): Wald's test of the fitted curve, in as many directions as the term has degrees of freedom.
         own = 2 * np.trace(rows @ functions) - np.einsum("ij,ji", rows, influence @ functions)
@@ -153,12 +155,12 @@ class TermTester:
         values, vectors = np.linalg.eigh(functions.T @ gram @ functions)
         curve = (vectors * np.sqrt(np.maximum(values, 0))).T
         directions, sizes, _ = np.linalg.svd(curve @ root, full_matrices=False)
-        return _from_chi_squared(fit, float(np.sum((directions.T @ curve @ weights / sizes)[:rank] ** 2)), rank)
+        return _from_chi_squared(fit, float(np.sum((directions.T @ curve @ coefficients / sizes)[:rank] ** 2)), rank)
 
     def _by_refitting(self, term: Term) -> Test:
         fit, figures, smaller = self.fit, self.figures, _without(self.terms, term)
         if smaller.functions:
-            held = replace(self.method, shape=fit.family.shape, solver=AUTO_SOLVER)
+            held = replace(self.method, nuisance=fit.family.nuisance, solver=AUTO_SOLVER)
             design = Design(smaller.layout, self.design.inputs, self.design.n_rows)
             (solution,) = solve(smaller, design, self.frame, [self.target], held)
             deviance, df = solution.deviance, figures["rank"] - solution.rank

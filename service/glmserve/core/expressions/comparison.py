@@ -9,7 +9,7 @@ from glmserve.core.columns import Column
 from glmserve.core.errors import listing, quote
 from glmserve.core.expressions import functions
 from glmserve.core.expressions.constants import moment
-from glmserve.core.expressions.syntax import Call, Node
+from glmserve.core.expressions.syntax import Call, Tree
 from glmserve.core.levels import UNSEEN, LevelIndex
 
 EQUALITIES = ("==", "!=")
@@ -18,7 +18,7 @@ EQUALITIES = ("==", "!=")
 class Side(NamedTuple):
     """An operand. A constant's column has one row, or as many as its list has items."""
 
-    node: Node
+    node: Tree
     column: Column
     is_constant: bool
 

@@ -11,12 +11,12 @@ from glmserve.core.columns import SECONDS_PER_DAY, Column
 from glmserve.core.errors import counted, quote
 from glmserve.core.expressions.labels import Bands, Relabelling, labels_of
 from glmserve.core.expressions.signatures import bound
-from glmserve.core.expressions.syntax import Call, Node
+from glmserve.core.expressions.syntax import Call, Tree
 
 LONGEST_LIST = 100_000
 
 
-def moment(text: str, place: Node) -> tuple[float, bool]:
+def moment(text: str, place: Tree) -> tuple[float, bool]:
     """A date in an expression as days since 1970, and whether it names its offset from UTC."""
     try:
         parsed = datetime.fromisoformat(text)
@@ -25,7 +25,7 @@ def moment(text: str, place: Node) -> tuple[float, bool]:
     return parsed.replace(tzinfo=parsed.tzinfo or UTC).timestamp() / SECONDS_PER_DAY, parsed.tzinfo is not None
 
 
-def joined(parts: Iterable[Column], place: Node) -> Column:
+def joined(parts: Iterable[Column], place: Tree) -> Column:
     """As in R, one text among the items makes all of them text."""
     items, length = [], 0
     for item in parts:  # each may be a long list itself, so none is made once they are too many
@@ -47,7 +47,7 @@ def items_of(values: Column, *, as_labels: bool = False) -> list[Any]:
     return [None if gap else show(value) for value, gap in zip(values.values.tolist(), values.missing, strict=True)]
 
 
-def sequence(start: float, end: float, step: float | None, length: float | None, place: Node) -> Floats:
+def sequence(start: float, end: float, step: float | None, length: float | None, place: Tree) -> Floats:
     if length is not None and (step is not None or not length >= 1):
         raise place.mistake("seq() takes `by`, or a `length.out` of 1 or more.")
     if length is not None:
@@ -63,7 +63,7 @@ def sequence(start: float, end: float, step: float | None, length: float | None,
     return np.minimum(items, end) if step > 0 else np.maximum(items, end)
 
 
-def _admit(length: float, place: Node) -> None:
+def _admit(length: float, place: Tree) -> None:
     if length > LONGEST_LIST:
         raise place.mistake(f"a list may have at most {LONGEST_LIST:,} items.")
 
@@ -71,9 +71,9 @@ def _admit(length: float, place: Node) -> None:
 class Options:
     """The constant arguments of one call."""
 
-    def __init__(self, call: Call, constant: Callable[[Node], Column]) -> None:
+    def __init__(self, call: Call, constant: Callable[[Tree], Column]) -> None:
         self.call, self._constant = call, constant
-        self.given: Mapping[str, Node] = bound(call)
+        self.given: Mapping[str, Tree] = bound(call)
 
     def single(self, name: str, kind: type, default: Any = None) -> Any:
         if name not in self.given:

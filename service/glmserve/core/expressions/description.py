@@ -12,7 +12,7 @@ from glmserve.core.expressions.described_labels import position_among
 from glmserve.core.expressions.described_numbers import ARITHMETIC, COMPARE, NUMERIC
 from glmserve.core.expressions.evaluation import columns_in, constant
 from glmserve.core.expressions.signatures import bound, function_of
-from glmserve.core.expressions.syntax import COMPARISONS, Call, Chain, Name, Node, Number, Prefix, Text
+from glmserve.core.expressions.syntax import COMPARISONS, Call, Chain, Name, Number, Prefix, Text, Tree
 from glmserve.core.graph import Value, provided, where
 
 
@@ -25,11 +25,11 @@ def _is_gap(value: Value) -> bool:
     return value.node.operation == "number" and value.node.data != value.node.data
 
 
-def _no_export(node: Node, cause: str) -> RefusalError:
+def _no_export(node: Tree, cause: str) -> RefusalError:
     return RefusalError("invalid_request", f"{quote(node.text)} has no export as SQL or ONNX. {cause}")
 
 
-def _clock(value: Value, place: Node) -> graph.Node:
+def _clock(value: Value, place: Tree) -> graph.Node:
     if value.has_local_times:
         raise _no_export(place, "It reads the clock of a time's own zone. Fit to local times that have no zone.")
     return value.node
@@ -39,7 +39,7 @@ class Describer:
     def __init__(self, columns: Mapping[str, Value]) -> None:
         self.columns = columns
 
-    def value(self, node: Node) -> Value:
+    def value(self, node: Tree) -> Value:
         match node:
             case Number():
                 return Value(graph.number(node.value))
@@ -85,7 +85,7 @@ class Describer:
                 result = Value(where(settles, is_or, _when_known(graph.number(not is_or), result, operand)), "boolean")
         return result
 
-    def dated(self, left: Value, right: Value, place: Node) -> tuple[Value, Value]:
+    def dated(self, left: Value, right: Value, place: Tree) -> tuple[Value, Value]:
         """Where one side is a date, a text on the other is one too."""
 
         def as_date(own: Value, other: Value) -> Value:
@@ -104,12 +104,12 @@ class Describer:
 
         return as_date(left, right), as_date(right, left)
 
-    def compare(self, operator: str, left: Value, right: Value, place: Node) -> Value:
+    def compare(self, operator: str, left: Value, right: Value, place: Tree) -> Value:
         left, right = self.dated(left, right, place)
         keys = self.label_keys(operator, left, right, place) if "text" in (left.type, right.type) else None
         return Value(_when_known(COMPARE[operator](*keys or (left.node, right.node)), left, right), "boolean")
 
-    def label_keys(self, operator: str, left: Value, right: Value, place: Node) -> tuple[graph.Node, graph.Node]:
+    def label_keys(self, operator: str, left: Value, right: Value, place: Tree) -> tuple[graph.Node, graph.Node]:
         if _is_gap(left) or _is_gap(right):
             return graph.ONE, graph.ONE
         if operator not in ("==", "!="):
@@ -125,7 +125,7 @@ class Describer:
             raise _no_export(place, "It compares labels that are computed. Compare them with a constant.")
         return left.node, right.node
 
-    def membership(self, own: Value, choices: Node, place: Node) -> Value:
+    def membership(self, own: Value, choices: Tree, place: Tree) -> Value:
         matches = []
         for item in choices.arguments if isinstance(choices, Call) and choices.function == "c" else (choices,):
             if columns_in(item, self.columns):
@@ -172,7 +172,7 @@ class Describer:
         relabelling = options.relabelling()
         return described_labels.enumerated(position_among(x, relabelling.levels), relabelling.labels)
 
-    def converted(self, function: str, x: Value, place: Node) -> Value:
+    def converted(self, function: str, x: Value, place: Tree) -> Value:
         if function == "as.character":
             return described_labels.as_labels(x)._replace(categories=None)
         if function == "as.logical":
@@ -187,7 +187,7 @@ class Describer:
         found = position_among(x, x.categories)
         return Value(where(found < len(x.categories), found + 1))
 
-    def choose(self, condition: graph.Node, yes: Value, no: Value, place: Node) -> Value:
+    def choose(self, condition: graph.Node, yes: Value, no: Value, place: Tree) -> Value:
         if yes.find or no.find:
             raise _no_export(place, "It chooses between labels that are computed. Put the choice inside the call.")
         kinds = {side.type for side in (yes, no) if not _is_gap(side)}

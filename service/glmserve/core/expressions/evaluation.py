@@ -18,19 +18,19 @@ from glmserve.core.expressions import functions, labels
 from glmserve.core.expressions.comparison import Side, are_labels, as_dates, compared, label_keys, truth
 from glmserve.core.expressions.constants import Options, joined, moment, sequence
 from glmserve.core.expressions.signatures import LISTS, SUMMARIES, bound, function_of, is_call
-from glmserve.core.expressions.syntax import COMPARISONS, Call, Chain, Name, Node, Number, Prefix, Text, unbracketed
+from glmserve.core.expressions.syntax import COMPARISONS, Call, Chain, Name, Number, Prefix, Text, Tree, unbracketed
 
 _NAMED_CONSTANTS = functions.CONSTANTS.keys() | functions.TRUTH_VALUES.keys()
 _BARE_DATE = re.compile(r"(?:19|20)\d\d([-/])[01]?\d\1[0-3]?\d|[0-3]?\d([-/])[0-3]?\d\2(?:19|20)\d\d")
 
 
-def columns_in(tree: Node, known: Container[str]) -> list[str]:
+def columns_in(tree: Tree, known: Container[str]) -> list[str]:
     """The columns that an expression reads. A column named like a constant wins over the constant."""
     names = dict.fromkeys(node.value for node in tree.walk() if isinstance(node, Name))
     return [name for name in names if name in known or name not in _NAMED_CONSTANTS]
 
 
-def constant(node: Node) -> Column:
+def constant(node: Tree) -> Column:
     """A value or a list of values, which reads no column."""
     if names := columns_in(node, ()):
         raise node.mistake(f"expected a constant, but found the name {quote(names[0])}. Put text in quotes.")
@@ -46,7 +46,7 @@ class Evaluator:
         # The rows in which the expression itself asks for a gap, as NA and `cut` do.
         self.asked_gaps: Bools = np.zeros(1, bool)
 
-    def value(self, node: Node) -> Column:
+    def value(self, node: Tree) -> Column:
         match node:
             case Number():
                 return Column("number", np.array([node.value]))
@@ -69,7 +69,7 @@ class Evaluator:
         assert isinstance(node, Call)
         return self.call(node)
 
-    def side(self, node: Node) -> Side:
+    def side(self, node: Tree) -> Side:
         column = self.value(node)
         return Side(node, column, (len(column) == 1 or self.takes_lists) and not columns_in(node, self.columns))
 
@@ -81,7 +81,7 @@ class Evaluator:
             return self.as_numbers(name.value)
         raise side.node.mistake(f"{quote(side.node.text)} is text, where a number is needed.")
 
-    def truths(self, node: Node) -> Floats:
+    def truths(self, node: Tree) -> Floats:
         """A column that holds only 0 and 1 is taken for one of truth values."""
         side = self.side(node)
         if side.column.type == "boolean" or side.is_gap:
@@ -154,7 +154,7 @@ class Evaluator:
             return a.numbers, b.numbers
         return self.numbers(left), self.numbers(right)
 
-    def membership(self, own: Side, choices: Node) -> Column:
+    def membership(self, own: Side, choices: Tree) -> Column:
         """As in R it is never missing: a gap is among the choices only if NA is."""
         items = choices.arguments if isinstance(choices, Call) and choices.function == "c" else (choices,)
         if items == (choices,) and columns_in(choices, self.columns):
@@ -175,11 +175,11 @@ class Evaluator:
             raise node.mistake("a range has two ends, as in 1:5.")
         return Column("number", sequence(ends[0][0], ends[1][0], None, None, node))
 
-    def admit_list(self, node: Node) -> None:
+    def admit_list(self, node: Tree) -> None:
         if not self.takes_lists:
             raise node.mistake(f"{quote(node.text)} is a list, where each row needs one value.")
 
-    def cells(self, node: Node, parts: tuple[Node, ...], separator: str) -> Column:
+    def cells(self, node: Tree, parts: tuple[Tree, ...], separator: str) -> Column:
         if not parts or any(not columns_in(part, self.columns) for part in parts):
             raise node.mistake("cells are made of columns, as in school:room.")
         column = labels.cells([self.levels(part) for part in parts], separator)
@@ -187,7 +187,7 @@ class Evaluator:
             raise node.mistake("two cells would have one label. Write interaction() with another `sep`.")
         return column
 
-    def levels(self, node: Node) -> Column:
+    def levels(self, node: Tree) -> Column:
         refuse_inexact_levels(column := self.value(node), node.text)
         return column
 

@@ -2,7 +2,7 @@
 
 from glmserve.core.errors import listing, quote, suggestion
 from glmserve.core.expressions.functions import NUMERIC
-from glmserve.core.expressions.syntax import Call, Node
+from glmserve.core.expressions.syntax import Call, Tree
 
 # Learned from the training rows, and written into the expression before it is evaluated.
 SUMMARIES = {
@@ -40,11 +40,11 @@ def function_of(call: Call) -> str:
     return _SYNONYMS.get(call.function, call.function)
 
 
-def is_call(node: Node, *functions: str) -> bool:
+def is_call(node: Tree, *functions: str) -> bool:
     return isinstance(node, Call) and function_of(node) in functions
 
 
-def bound(call: Call) -> dict[str, Node]:
+def bound(call: Call) -> dict[str, Tree]:
     """A call's arguments by name, in the order of its signature. Those that dots stand for are left out."""
     if (name := function_of(call)) not in SIGNATURES:
         known = suggestion(name, sorted(SIGNATURES), most=len(SIGNATURES))

@@ -16,8 +16,8 @@ from glmserve.core.expressions.syntax import (
     COMPARISONS,
     Call,
     Chain,
-    Node,
     Number,
+    Tree,
     as_text,
     rewritten,
     unbracketed,
@@ -27,11 +27,11 @@ from glmserve.core.expressions.syntax import (
 _MOST_BANDS = 10_000
 
 
-def summarises(tree: Node) -> bool:
+def summarises(tree: Tree) -> bool:
     return any(is_call(node, *SUMMARIES) for node in tree.walk())
 
 
-def learns(tree: Node) -> bool:
+def learns(tree: Tree) -> bool:
     """Whether an expression may depend on the rows as a whole."""
     return any(is_call(node, *SUMMARIES, "factor", "ordered", "cut") for node in tree.walk())
 
@@ -43,10 +43,10 @@ class Learner:
         """The two functions take a definition, and give its values in the training rows."""
         self._evaluate, self._as_numbers, self._frequency = evaluate, as_numbers, frequency
 
-    def definition(self, tree: Node) -> str:
+    def definition(self, tree: Tree) -> str:
         return rewritten(tree, self._learned)
 
-    def _learned(self, node: Node) -> str | None:
+    def _learned(self, node: Tree) -> str | None:
         if isinstance(node, Chain) and node.operators[0] in COMPARISONS[2:]:
             return with_children_rewritten(node, self._with_order)
         if not isinstance(node, Call):
@@ -63,7 +63,7 @@ class Learner:
             return with_children_rewritten(node, lambda own: breaks if own is count else self._learned(own))
         return None
 
-    def _with_places(self, node: Node) -> str:
+    def _with_places(self, node: Tree) -> str:
         """A factor whose levels are counted or labelled by their places must list them."""
         call = unbracketed(node)
         if not (isinstance(call, Call) and is_call(call, "factor", "ordered")) or "levels" in (given := bound(call)):
@@ -74,7 +74,7 @@ class Learner:
         others = "".join(f", {name} = {self.definition(own)}" for name, own in given.items() if name != "x")
         return f"{call.function}({inner}, levels = c({', '.join(map(show, column.factor[1]))}){others})"
 
-    def _with_order(self, node: Node) -> str:
+    def _with_order(self, node: Tree) -> str:
         """The labels of numbers do not sort as the numbers do, so they are listed too."""
         call = unbracketed(node)
         if not (isinstance(call, Call) and is_call(call, "factor", "ordered")):
@@ -122,7 +122,7 @@ class Learner:
             raise call.mistake(f"{quote(given['x'].text)} has one value, so it cannot be scaled.")
         return f"((as.numeric({inner}) - {_written([center], call)}) / {_written([spread], call)})"
 
-    def _switch_or_number(self, node: Node | None) -> bool | float:
+    def _switch_or_number(self, node: Tree | None) -> bool | float:
         if node is None:
             return True
         column = self._evaluate(self.definition(node))

@@ -10,7 +10,7 @@ from glmserve.core.limits import Limits
 
 
 @dataclass(frozen=True)
-class Node:
+class Tree:
     source: str
     start: int
     end: int
@@ -22,61 +22,61 @@ class Node:
     def mistake(self, problem: str) -> RefusalError:
         return mistake_at(self.source, self.start, problem)
 
-    def children(self) -> tuple["Node", ...]:
+    def children(self) -> tuple["Tree", ...]:
         return ()
 
-    def walk(self) -> Iterator["Node"]:
+    def walk(self) -> Iterator["Tree"]:
         yield self
         for child in self.children():
             yield from child.walk()
 
 
 @dataclass(frozen=True)
-class Number(Node):
+class Number(Tree):
     value: float
 
 
 @dataclass(frozen=True)
-class Text(Node):
+class Text(Tree):
     value: str
 
 
 @dataclass(frozen=True)
-class Name(Node):
+class Name(Tree):
     value: str
 
 
 @dataclass(frozen=True)
-class Prefix(Node):
+class Prefix(Tree):
     """An operator before one operand. Brackets count as the operator "("."""
 
     operator: str
-    operand: Node
+    operand: Tree
 
-    def children(self) -> tuple[Node, ...]:
+    def children(self) -> tuple[Tree, ...]:
         return (self.operand,)
 
 
 @dataclass(frozen=True)
-class Chain(Node):
+class Chain(Tree):
     """Operands joined by operators of one precedence. It is flat, so a long sum needs no deep recursion."""
 
-    operands: tuple[Node, ...]
+    operands: tuple[Tree, ...]
     operators: tuple[str, ...]
 
-    def children(self) -> tuple[Node, ...]:
+    def children(self) -> tuple[Tree, ...]:
         return self.operands
 
 
 @dataclass(frozen=True)
-class Call(Node):
+class Call(Tree):
     """A function call. A list in square brackets is a call of `c`."""
 
     function: str
-    arguments: tuple[Node, ...]
-    options: tuple[tuple[str, Node], ...]
+    arguments: tuple[Tree, ...]
+    options: tuple[tuple[str, Tree], ...]
 
-    def children(self) -> tuple[Node, ...]:
+    def children(self) -> tuple[Tree, ...]:
         return (*self.arguments, *(value for _, value in self.options))
 
 
@@ -119,18 +119,18 @@ def as_text(label: str) -> str:
     return '"' + re.sub(r'(["\\])', r"\\\1", label) + '"'
 
 
-def unbracketed(node: Node) -> Node:
+def unbracketed(node: Tree) -> Tree:
     while isinstance(node, Prefix) and node.operator == "(":
         node = node.operand
     return node
 
 
-def rewritten(node: Node, rule: Callable[[Node], str | None]) -> str:
+def rewritten(node: Tree, rule: Callable[[Tree], str | None]) -> str:
     """A tree's text, with each outermost node for which the rule gives a text replaced by that."""
     return replacement if (replacement := rule(node)) is not None else with_children_rewritten(node, rule)
 
 
-def with_children_rewritten(node: Node, rule: Callable[[Node], str | None]) -> str:
+def with_children_rewritten(node: Tree, rule: Callable[[Tree], str | None]) -> str:
     pieces, position = [], node.start
     for child in sorted(node.children(), key=lambda child: child.start):
         pieces += [node.source[position : child.start], rewritten(child, rule)]
@@ -138,7 +138,7 @@ def with_children_rewritten(node: Node, rule: Callable[[Node], str | None]) -> s
     return "".join(pieces) + node.source[position : node.end]
 
 
-def parse(source: str, limits: Limits) -> Node:
+def parse(source: str, limits: Limits) -> Tree:
     limits.check("max_expression_length", len(source), f"The text {quote(source)} has {{}} characters")
     parser = _Parser(source, limits)
     node = parser.chain(0, 0)
@@ -188,7 +188,7 @@ class _Parser:
             raise self.unexpected(quote(bracket))
         return self.pending.pop().end
 
-    def chain(self, lowest: int, depth: int) -> Node:
+    def chain(self, lowest: int, depth: int) -> Tree:
         """Parse operands joined by operators of precedence `lowest` or above."""
         if depth > self.limits.max_nesting:
             self.limits.check("max_nesting", depth, f"The text {quote(self.source)} nests {{}} or more levels deep")
@@ -202,7 +202,7 @@ class _Parser:
             node = Chain(self.source, node.start, operands[-1].end, tuple(operands), tuple(operators))
         return node
 
-    def operand(self, depth: int) -> Node:
+    def operand(self, depth: int) -> Tree:
         if self.next.kind == "end" or self.operator not in ("", "(", "[", *_PREFIX_BINDS_FROM):
             raise self.unexpected("a column, a number or '('")
         kind, value, start, end = self.pending.pop()
@@ -221,8 +221,8 @@ class _Parser:
         return Prefix(self.source, start, self.close(")") if value == "(" else inner.end, value, inner)
 
     def call(self, function: str, start: int, closing: str, depth: int) -> Call:
-        arguments: list[Node] = []
-        options: dict[str, Node] = {}
+        arguments: list[Tree] = []
+        options: dict[str, Tree] = {}
         while self.operator != closing:
             if arguments or options:
                 if self.operator != ",":

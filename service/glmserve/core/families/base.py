@@ -75,12 +75,12 @@ class Family:
         """The φ for `distribution`. Pearson's estimate is too erratic in skewed data to give it its shape."""
         return deviance / df
 
-    def with_best_shape(self, response: Response, mean: Mean, dispersion: float | None) -> "Family":
+    def with_best_nuisance(self, response: Response, mean: Mean, dispersion: float | None) -> "Family":
         """This family at the θ or power that is most likely given the means."""
         return self
 
     @property
-    def shape(self) -> float | None:
+    def nuisance(self) -> float | None:
         """The negative binomial's θ or Tweedie's power."""
         return None
 

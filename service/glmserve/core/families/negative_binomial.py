@@ -26,7 +26,7 @@ class NegativeBinomial(Poisson):
         return super().concave_links if self.theta == np.inf else ("log",)
 
     @property
-    def shape(self) -> float:
+    def nuisance(self) -> float:
         return self.theta
 
     def variance(self, mean: Mean) -> Floats:
@@ -57,7 +57,7 @@ class NegativeBinomial(Poisson):
     def natural_parameter(self, mean: Mean) -> Floats:
         return super().natural_parameter(mean) if self.theta == np.inf else -np.log1p(self.theta / mean.value)
 
-    def with_best_shape(self, response: Response, mean: Mean, dispersion: float | None) -> "NegativeBinomial":
+    def with_best_nuisance(self, response: Response, mean: Mean, dispersion: float | None) -> "NegativeBinomial":
         y, mu, weight = response.y, mean.value, response.weight
         # The slope of the likelihood in 1/θ at the Poisson end.
         excess = total((y - mu) ** 2 - y, weight)

@@ -40,7 +40,7 @@ FAMILIES: dict[FamilyName, type[Family]] = {
 }
 
 
-def make_family(name: FamilyName, link: LinkName | None = None, shape: float | None = None) -> Family:
+def make_family(name: FamilyName, link: LinkName | None = None, nuisance: float | None = None) -> Family:
     """`shape` is θ or the power, for the families that have one."""
     kind = FAMILIES[name]
-    return kind(LINKS[link or kind.default_link], *(() if shape is None else (shape,)))
+    return kind(LINKS[link or kind.default_link], *(() if nuisance is None else (nuisance,)))

@@ -28,7 +28,7 @@ class Tweedie(Family):
         return ("log",)
 
     @property
-    def shape(self) -> float:
+    def nuisance(self) -> float:
         return self.power
 
     def outside_range(self, y: Floats) -> Bools:
@@ -65,7 +65,7 @@ class Tweedie(Family):
     def natural_parameter(self, mean: Mean) -> Floats:
         return mean.value ** (1 - self.power) / (1 - self.power)
 
-    def with_best_shape(self, response: Response, mean: Mean, dispersion: float | None) -> "Tweedie":
+    def with_best_nuisance(self, response: Response, mean: Mean, dispersion: float | None) -> "Tweedie":
         positive, residual = response.take(np.flatnonzero(response.y > 0)), response.y - mean.value
 
         if len(positive.y) == 0 or not np.abs(residual).max() > 1e-9 * response.y.max():

@@ -10,31 +10,31 @@ from glmserve.core.bases.registry import SPECS
 from glmserve.core.expressions.constants import items_of
 from glmserve.core.expressions.evaluation import columns_in, constant
 from glmserve.core.expressions.signatures import SUMMARIES, is_call
-from glmserve.core.expressions.syntax import Call, Chain, Name, Node, Number, parse, unbracketed
+from glmserve.core.expressions.syntax import Call, Chain, Name, Number, Tree, parse, unbracketed
 from glmserve.core.formulas.atoms import TrainingRows
 from glmserve.core.options import describe
 
 _OF_ALL_ROWS = SUMMARIES.keys() - {"scale"}
 
 
-def variable_of(node: Node) -> str:
+def variable_of(node: Tree) -> str:
     return node.value if isinstance(node, Name) else node.text
 
 
-def varies_by_row(node: Node, known: Container[str]) -> bool:
+def varies_by_row(node: Tree, known: Container[str]) -> bool:
     if isinstance(node, Name):
         return bool(columns_in(node, known))
     return not is_call(node, *_OF_ALL_ROWS) and any(varies_by_row(child, known) for child in node.children())
 
 
-def summarised(node: Node) -> list[str]:
+def summarised(node: Tree) -> list[str]:
     """The columns of which a constant takes a summary."""
     if is_call(node, *_OF_ALL_ROWS):
         return columns_in(node, ())
     return [name for child in node.children() for name in summarised(child)]
 
 
-def value_of(node: Node, rows: TrainingRows | None) -> Any:
+def value_of(node: Tree, rows: TrainingRows | None) -> Any:
     """A constant as a request's JSON would give it. `rows` are needed if it takes a summary."""
     if isinstance(node, Call) and node.function == "c":
         # A list in a list is kept apart, as the centres of bumps need. Anything else is spread out, as in R.

@@ -9,7 +9,7 @@ from glmserve.core.bases.factors import CategoricalSpec
 from glmserve.core.bases.linear import ExpressionSpec
 from glmserve.core.bases.registry import SPECS
 from glmserve.core.expressions.signatures import is_call
-from glmserve.core.expressions.syntax import Call, Node, Text
+from glmserve.core.expressions.syntax import Call, Text, Tree
 from glmserve.core.formulas.arguments import summarised, validated, value_of, variable_of, varies_by_row
 from glmserve.core.formulas.atoms import Atom, TrainingRows, Unsettled
 from glmserve.core.formulas.factor_calls import as_cut, base_of, makes_labels, name_of_labels, with_base
@@ -28,7 +28,7 @@ _R_CALLS = {
 _R_FIELDS = {"ref": "reference", "k": "size"}
 
 
-def is_basis_call(node: Node) -> bool:
+def is_basis_call(node: Tree) -> bool:
     return isinstance(node, Call) and node.function in {*_R_CALLS, *SPECS} - {"expression", "interaction"}
 
 
@@ -82,7 +82,7 @@ def _with_reference(call: Call, known: Container[str]) -> Atom:
     return Unsettled(inner.products()[0][0].variables, settle) if is_place else settle(None)
 
 
-def _arguments(call: Call, known: Container[str]) -> tuple[list[Node], dict[str, Node]]:
+def _arguments(call: Call, known: Container[str]) -> tuple[list[Tree], dict[str, Tree]]:
     """A call's inputs, and its other arguments by the names of their fields."""
     usual = "degree" if call.function == "polynomial" else None
     positional = _R_CALLS[call.function][1] if call.function in _R_CALLS else usual
@@ -94,11 +94,11 @@ def _arguments(call: Call, known: Container[str]) -> tuple[list[Node], dict[str,
     return inputs, options
 
 
-def _by(node: Node) -> str:
+def _by(node: Tree) -> str:
     return node.value if isinstance(node, Text) else variable_of(node)
 
 
-def _spec(call: Call, inputs: list[Node], options: dict[str, Node], rows: TrainingRows | None) -> Spec:
+def _spec(call: Call, inputs: list[Tree], options: dict[str, Tree], rows: TrainingRows | None) -> Spec:
     if isinstance(by := options.get("by"), Call) and is_call(by, "factor") and len(by.children()) == 1:
         # As a product, so that the factor is the same basis as the term factor(g) beside it.
         curve = _spec(call, inputs, {name: node for name, node in options.items() if name not in ("by", "name")}, rows)

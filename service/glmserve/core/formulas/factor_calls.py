@@ -7,7 +7,7 @@ import numpy as np
 from glmserve.core.bases.base import Spec
 from glmserve.core.errors import counted, quote
 from glmserve.core.expressions.signatures import bound, is_call
-from glmserve.core.expressions.syntax import Call, Name, Node, Text
+from glmserve.core.expressions.syntax import Call, Name, Text, Tree
 from glmserve.core.formulas.arguments import variable_of
 from glmserve.core.formulas.atoms import TrainingRows
 
@@ -26,7 +26,7 @@ def makes_labels(call: Call) -> bool:
     if call.function != "cut":
         return False
     breaks = options.get("breaks") or (call.arguments[1:2] and call.arguments[1])
-    has_dates = isinstance(breaks, Node) and any(isinstance(node, Text) for node in breaks.walk())
+    has_dates = isinstance(breaks, Tree) and any(isinstance(node, Text) for node in breaks.walk())
     return has_dates or len(call.arguments) > 2 or bool(options.keys() & {"labels", "ordered_result"})
 
 
@@ -54,7 +54,7 @@ def as_cut(call: Call, fields: dict[str, Any]) -> None:
         fields["inputs"] = [f"ifelse({' & '.join(tests)}, {x}, NA)", *fields["inputs"][1:]]
 
 
-def base_of(call: Call) -> Node | None:
+def base_of(call: Call) -> Tree | None:
     """The reference that C() names: C(g, base = 2), C(g, contr.treatment(3, base = 2)) or C(g, Treatment("b"))."""
     options = dict(call.options)
     if len(call.arguments) > 2:

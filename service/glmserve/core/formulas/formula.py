@@ -9,7 +9,7 @@ from glmserve.core.bases.registry import MOST_PARTS, AnySpec, InteractionSpec
 from glmserve.core.errors import quote
 from glmserve.core.expressions.evaluation import columns_in
 from glmserve.core.expressions.signatures import is_call
-from glmserve.core.expressions.syntax import Call, Chain, Name, Node, Number, Prefix, Text, mistake_at, parse
+from glmserve.core.expressions.syntax import Call, Chain, Name, Number, Prefix, Text, Tree, mistake_at, parse
 from glmserve.core.formulas.arguments import variable_of
 from glmserve.core.formulas.atoms import Atom, TrainingRows, Unsettled, bare, bare_column
 from glmserve.core.formulas.calls import atom_of, is_basis_call
@@ -94,7 +94,7 @@ def read_formula(
     )
 
 
-def _has_functions(node: Node) -> bool:
+def _has_functions(node: Tree) -> bool:
     """R's interaction() makes one factor of cells. Given a spline or the like, it is the basis of that name."""
     return is_basis_call(node) and not is_call(node, "factor", "ordered", "cut")
 
@@ -107,7 +107,7 @@ class _Reader:
         self.intercept = True
         self.n_pairs = 0
 
-    def terms(self, node: Node, adds: bool | None = None) -> Sum:
+    def terms(self, node: Tree, adds: bool | None = None) -> Sum:
         """`adds` says whether the node is added to the model or taken from it. It is None inside a product."""
         match node:
             case Prefix(operator="(" | "+"):
@@ -201,7 +201,7 @@ class _Reader:
             result = self.cross(terms, result, node)
         return result
 
-    def cross(self, left: Sum, right: Sum, node: Node) -> Sum:
+    def cross(self, left: Sum, right: Sum, node: Tree) -> Sum:
         result: Sum = {}
         for a in left:
             result |= {a | b: None for b in right}
@@ -211,6 +211,6 @@ class _Reader:
                 raise node.mistake("this makes the same products over and over. Write each of them once.")
         return result
 
-    def admit(self, n_terms: int, node: Node) -> None:
+    def admit(self, n_terms: int, node: Tree) -> None:
         if n_terms > self.limits.max_terms:
             self.limits.check("max_terms", n_terms, f"{quote(node.text)} makes {{}} or more terms")

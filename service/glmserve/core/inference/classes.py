@@ -9,12 +9,14 @@ from glmserve.core.inference.fit import Fit
 
 
 def class_probabilities(fit: Fit, design: Design, unusable: Bools) -> tuple[Floats, Bools]:
-    """Classes by rows, with NaN in a row that has no answer; and the rows that an aliased weight leaves open."""
+    """Classes by rows, with NaN in a row that has no answer; and the rows that an aliased coefficient leaves open."""
 
-    def per_class(weights: Floats) -> Floats:
-        return np.array([np.zeros(design.n_rows), *map(design.times, weights.reshape(-1, design.layout.n_functions))])
+    def per_class(coefficients: Floats) -> Floats:
+        return np.array(
+            [np.zeros(design.n_rows), *map(design.times, coefficients.reshape(-1, design.layout.n_functions))]
+        )
 
-    etas, not_estimable = per_class(fit.weights), np.zeros(design.n_rows, bool)
+    etas, not_estimable = per_class(fit.coefficients), np.zeros(design.n_rows, bool)
     for probe in fit.aliased_probes.T:
         not_estimable |= (np.abs(per_class(probe)) > 1).any(axis=0) & ~unusable
     for direction in fit.directions.T:  # a class that falls behind along an infinite direction has probability 0

@@ -17,7 +17,7 @@ from glmserve.core.levels import Level
 from glmserve.core.solvers.refinement import can_refine, refine
 from glmserve.core.solvers.solution import Solution
 
-# Written as a call, since `class` is a keyword. Only a multinomial weight has one.
+# Written as a call, since `class` is a keyword. Only a multinomial coefficient has one.
 Coefficient = TypedDict(
     "Coefficient",
     {
@@ -41,14 +41,14 @@ def _without_cancellation(values: Floats, bound: Floats) -> Floats:
 
 
 class Report:
-    """Maps conditioned weights to reported ones, in which every aliased function has weight 0."""
+    """Maps conditioned coefficients to reported ones, in which every aliased function has coefficient 0."""
 
     def __init__(self, terms: Terms, solution: Solution) -> None:
         self.terms, self.solution, self.aliased = terms, solution, solution.aliasing.aliased
-        n_outputs = len(solution.weights) // terms.layout.n_functions
+        n_outputs = len(solution.coefficients) // terms.layout.n_functions
         self.reporting, self.functions = terms.reporting_for(n_outputs), terms.functions * n_outputs
         # Column j is a combination of reported functions that is zero in every row, with 1 for aliased[j].
-        self.relations = np.empty((len(solution.weights), 0))
+        self.relations = np.empty((len(solution.coefficients), 0))
         if len(self.aliased):
             raw = _without_cancellation(*self._mapped(solution.aliasing.vectors))
             try:
@@ -58,15 +58,15 @@ class Report:
                     "invalid_data", "The weights of the raw powers underflow. Rescale the inputs."
                 ) from None
             self.relations = _without_cancellation(raw @ unmix, np.abs(raw) @ np.abs(unmix))
-        self.separated: Bools = np.zeros(len(solution.weights), bool)
+        self.separated: Bools = np.zeros(len(solution.coefficients), bool)
         if solution.separation is not None:
             self.separated = self.involved(solution.separation.null.vectors)
 
-    def _mapped(self, weights: Floats) -> tuple[Floats, Floats]:
-        return self.reporting @ weights, abs(self.reporting) @ np.abs(weights)
+    def _mapped(self, coefficients: Floats) -> tuple[Floats, Floats]:
+        return self.reporting @ coefficients, abs(self.reporting) @ np.abs(coefficients)
 
-    def raw(self, weights: Floats) -> Floats:
-        result: Floats = self.reporting @ weights
+    def raw(self, coefficients: Floats) -> Floats:
+        result: Floats = self.reporting @ coefficients
         return result - self.relations @ result[self.aliased] if len(self.aliased) else result
 
     def involved(self, vectors: Floats) -> Bools:
@@ -79,19 +79,19 @@ class Report:
 
     def estimates(self, design: Design, response: Response) -> Floats:
         solution = self.solution
-        estimates = self.raw(solution.weights)
+        estimates = self.raw(solution.coefficients)
         if solution.zeros is not None:
             estimates[solution.zeros] = 0
         if solution.tuning.edf is not None or not (
-            is_least_squares(solution.family) and can_refine(design) and solution.factor.root.size
+            is_least_squares(solution.family) and can_refine(design) and solution.cholesky.root.size
         ):
             return estimates
-        size = np.abs(solution.weights).max() + np.sqrt(solution.deviance / response.total_weight)
-        rounding = EPSILON * size * np.sqrt(solution.factor.worst_inflation) * abs(self.reporting).sum(axis=1)
+        size = np.abs(solution.coefficients).max() + np.sqrt(solution.deviance / response.total_weight)
+        rounding = EPSILON * size * np.sqrt(solution.cholesky.worst_inflation) * abs(self.reporting).sum(axis=1)
         rounding[self.aliased] = 0
         if (rounding <= 3e-12 * np.abs(estimates)).all():
             return estimates
-        root = self.raw(solution.factor.root)
+        root = self.raw(solution.cholesky.root)
         return refine(design, response, estimates, lambda score: root @ (root.T @ score))
 
     def _errors(self, root: Floats) -> Floats:
@@ -105,7 +105,7 @@ class Report:
             errors = self._errors(fit.covariance_root)
             if fit.robust_root is not None:  # a sandwich can collapse to rounding
                 errors[errors < 1e-6 * self._errors(fit.root) * np.sqrt(fit.scale)] = np.nan
-        # A shrunken weight's distance from 0 is no test. Its term has one in the diagnostics.
+        # A shrunken coefficient's distance from 0 is no test. Its term has one in the diagnostics.
         statistics = np.where((errors > 0) & (fit.smoothing is None or fit.smoothing == 0), estimates / errors, np.nan)
         reach = fit.critical_value(level) * errors
         table = np.array(

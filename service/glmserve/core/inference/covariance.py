@@ -74,7 +74,7 @@ def sandwich(
 ) -> Sandwich | None:
     if isinstance(covariance, ModelCovariance):
         return None
-    n_rows, root, df, n_exact = response.n_rows, solution.factor.root, None, 0
+    n_rows, root, df, n_exact = response.n_rows, solution.cholesky.root, None, 0
     small_sample = np.divide(n_rows, n_rows - solution.edf)
     fitted = response if solution.separation is None else response.repeated(~solution.separation.rows)
     scores = _Scores(Objective(design, fitted, solution.family), solution)
@@ -106,8 +106,8 @@ class _Scores:
     """Each row's contribution to the estimating equations is its score times its functions."""
 
     def __init__(self, objective: Objective, solution: Solution) -> None:
-        self.objective, self.design, self.factor = objective, objective.design, solution.factor
-        self.stored = self.design.layout.to_stored(solution.weights)
+        self.objective, self.design, self.cholesky = objective, objective.design, solution.cholesky
+        self.stored = self.design.layout.to_stored(solution.coefficients)
 
     def of(self, block: Block, weight: Floats | None) -> Sequence[Floats]:
         family, y = self.objective.family, self.objective.response.y[block.rows]
@@ -121,7 +121,7 @@ class _Scores:
     def meat_of_rows(self, power: int) -> tuple[Floats, int]:
         """Each squared score is divided by (1 - leverage) to this power."""
         response = self.objective.response
-        norms = self.design.squared_norms(self.factor.root, well_conditioned=self.factor.is_well_conditioned)
+        norms = self.design.squared_norms(self.cholesky.root, well_conditioned=self.cholesky.is_well_conditioned)
 
         def of_block(block: Block) -> list[Any]:
             score, information = self.of(block, response.precision)

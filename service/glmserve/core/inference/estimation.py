@@ -60,15 +60,15 @@ class Estimate(NamedTuple):
 
 def bare_fit(terms: Terms, solution: Solution, method: Method) -> Fit:
     """Enough to predict means, with nothing of the errors."""
-    family, separation, n_weights = solution.family, solution.separation, len(solution.weights)
-    magnitudes, none = np.resize(terms.layout.magnitudes, n_weights), np.empty((n_weights, 0))
+    family, separation, n_coefficients = solution.family, solution.separation, len(solution.coefficients)
+    magnitudes, none = np.resize(terms.layout.magnitudes, n_coefficients), np.empty((n_coefficients, 0))
     return Fit(
         family_name=method.family_name,
         link=family.link.name,
-        shape=None if family.shape is None else finite(family.shape),
-        weights=solution.weights,
-        root=solution.factor.root,
-        well_conditioned=solution.factor.is_well_conditioned,
+        nuisance=None if family.nuisance is None else finite(family.nuisance),
+        coefficients=solution.coefficients,
+        root=solution.cholesky.root,
+        well_conditioned=solution.cholesky.is_well_conditioned,
         aliased_probes=_probes(solution.aliasing, magnitudes),
         separated_probes=none if separation is None else _probes(separation.null, magnitudes),
         directions=none if separation is None else separation.directions,
@@ -90,7 +90,7 @@ def estimate(
         notices += robust_notices(robust, target)
     smoothing = None
     if tuning.smoothness:
-        smoothing = np.zeros(len(solution.weights))
+        smoothing = np.zeros(len(solution.coefficients))
         for roughness, (_, strength) in zip(roughnesses(terms), tuning.smoothness, strict=True):
             smoothing[roughness.functions] += strength * roughness.values
     fit = bare_fit(terms, solution, method).model_copy(
@@ -128,11 +128,11 @@ def estimate(
 
 
 def _reported_edf(terms: Terms, solution: Solution, smoothing: Floats) -> Floats:
-    """Each function's degrees of freedom, with what the penalty takes away counted on the reported weights.
+    """Each function's degrees of freedom, with what the penalty takes away counted on the reported coefficients.
 
     The penalty takes the diagonal of (XᵀWX + S)⁻¹S. Centring x in x:g moves a part of that between g and x:g.
     """
-    tuning, root, penalised = solution.tuning, solution.factor.root, np.flatnonzero(smoothing)
+    tuning, root, penalised = solution.tuning, solution.cholesky.root, np.flatnonzero(smoothing)
     assert tuning.edf is not None and tuning.penalty is not None
     edf: Floats = tuning.edf + np.einsum("ij,ij->i", root, tuning.penalty.matrix @ root)
     edf[penalised] -= smoothing[penalised] * np.sum((terms.reporting[penalised] @ root) ** 2, axis=1)

@@ -29,12 +29,12 @@ class Fit(BaseModel):
     `separated_probes`, its mean is a limit, on the side given by the first of `directions` with |x·d| > 1.
     """
 
-    model_config = ConfigDict(frozen=True)
+    model_config = ConfigDict(frozen=True, validate_by_name=True, serialize_by_alias=True)
 
     family_name: FamilyName
     link: LinkName
-    shape: float | None
-    weights: Matrix
+    nuisance: float | None = Field(validation_alias="shape", serialization_alias="shape")  # θ, ν or the power
+    coefficients: Matrix = Field(validation_alias="weights", serialization_alias="weights")
     root: Matrix  # (XᵀWX + any penalty)⁻¹ = root·rootᵀ
     well_conditioned: bool
     aliased_probes: Matrix
@@ -47,7 +47,7 @@ class Fit(BaseModel):
     has_errors: bool = False
     is_wide: bool = False
     strength: float | None = None  # of a ridge or lasso
-    smoothing: Matrix | None = None  # the multiple of each reported weight's square that smooth terms add
+    smoothing: Matrix | None = None  # the multiple of each reported coefficient's square that smooth terms add
     dispersion: float | None = None
     noise: float | None = None  # the φ that gives a new observation its distribution
     robust_root: Matrix | None = None  # a sandwich covariance is this times its transpose
@@ -55,7 +55,7 @@ class Fit(BaseModel):
 
     @cached_property
     def family(self) -> Family:
-        return make_family(self.family_name, self.link, self.shape)
+        return make_family(self.family_name, self.link, self.nuisance)
 
     @property
     def scale(self) -> float:

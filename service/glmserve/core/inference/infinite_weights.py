@@ -1,4 +1,4 @@
-"""The refusal of a model whose weights are infinite, with its cause and remedy."""
+"""The refusal of a model whose coefficients are infinite, with its cause and remedy."""
 
 import numpy as np
 

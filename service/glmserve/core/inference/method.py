@@ -117,21 +117,21 @@ class Method:
 
     family_name: FamilyName
     link: LinkName | None = None
-    shape: float | None = None
+    nuisance: float | None = None
     dispersion: float | None = None
     covariance: AnyCovariance = MODEL_COVARIANCE
     level: float = 0.95
     penalty: AnyPenalty | None = None
     solver: AnySolver = AUTO_SOLVER
-    is_wide: bool = False  # too wide for a matrix of weights by weights
+    is_wide: bool = False  # too wide for a matrix of coefficients by coefficients
 
     @property
     def family(self) -> Family:
-        return make_family(self.family_name, self.link, self.shape)
+        return make_family(self.family_name, self.link, self.nuisance)
 
     @property
-    def estimates_shape(self) -> bool:
-        return self.shape is None and self.family.shape is not None
+    def estimates_nuisance(self) -> bool:
+        return self.nuisance is None and self.family.nuisance is not None
 
     @property
     def shrinkage(self) -> Shrinkage | None:

@@ -39,7 +39,7 @@ class Prediction:
                 broken |= np.abs(design.times(probe)) > 1
             return broken if unusable is None else broken & ~unusable
 
-        eta, not_estimable = design.times(fit.weights, offset), breaks(fit.aliased_probes)
+        eta, not_estimable = design.times(fit.coefficients, offset), breaks(fit.aliased_probes)
         if fit.directions.size:
             undecided = breaks(fit.separated_probes) & ~not_estimable
             for direction in fit.directions.T:
@@ -100,14 +100,14 @@ class Prediction:
         return np.where(np.isnan(self.eta), np.nan, variance)
 
     def contributions(self, terms: Terms) -> dict[str, Floats]:
-        """Each term's reported weights times its functions. NaN where that involves an infinite weight."""
+        """Each term's reported coefficients times its functions. NaN where that involves an infinite coefficient."""
         raw, unanswered, result = self.design.unconditioned(), np.isnan(self.eta), {}
         for name, span in terms.layout.functions.items():
-            weights = np.zeros(len(self.fit.estimates))
-            weights[span] = self.fit.estimates[span]
-            infinite = np.isnan(weights)
+            coefficients = np.zeros(len(self.fit.estimates))
+            coefficients[span] = self.fit.estimates[span]
+            infinite = np.isnan(coefficients)
             undefined = unanswered | (raw.times(infinite.astype(np.float64)) != 0) if infinite.any() else unanswered
-            result[name] = np.where(undefined, np.nan, raw.times(np.where(infinite, 0, weights)))
+            result[name] = np.where(undefined, np.nan, raw.times(np.where(infinite, 0, coefficients)))
         return result
 
     def _shifted(self, shift: Floats) -> Floats:

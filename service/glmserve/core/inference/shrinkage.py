@@ -1,4 +1,4 @@
-"""Ridge, lasso and elastic net: each weight's scale, and the strength that cross-validation prefers."""
+"""Ridge, lasso and elastic net: each coefficient's scale, and the strength that cross-validation prefers."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -32,7 +32,7 @@ _MOST_FOR_DENSE_PATH = 400
 _PATH_TOLERANCE, _FINAL_TOLERANCE = 1e-6, 1e-17
 _MOST_WEIGHTS_SHOWN = 1000
 
-# Fits one strength after another, each from the last, and gives the point and its reported weights.
+# Fits one strength after another, each from the last, and gives the point and its reported coefficients.
 _Walker = Callable[[float], tuple[Point, Floats]]
 
 
@@ -66,9 +66,9 @@ def _spreads(terms: Terms, design: Design, weight: Floats | None) -> Floats:
     return np.asarray(result)
 
 
-def _has_more_to_fit(objective: Objective, weights: Floats, negligible: float) -> bool:
-    """Whether freeing some one weight would still lower the deviance by a share worth having."""
-    point, information = objective.at(weights), objective.diagonal(weights)
+def _has_more_to_fit(objective: Objective, coefficients: Floats, negligible: float) -> bool:
+    """Whether freeing some one coefficient would still lower the deviance by a share worth having."""
+    point, information = objective.at(coefficients), objective.diagonal(coefficients)
     gains = point.score[information > 0] ** 2 / information[information > 0]
     return bool(gains.max(initial=0) > 1e-4 * point.deviance + negligible)
 
@@ -104,7 +104,10 @@ class Shrinker:
 
     def lasso(self, strength: float) -> Search:
         def search(objective: Objective, start: Start, earlier: Solution | None) -> Solution:
-            net, amounts = ElasticNet(objective, self.coordinates, start.weights), self.strengths(objective, strength)
+            net, amounts = (
+                ElasticNet(objective, self.coordinates, start.coefficients),
+                self.strengths(objective, strength),
+            )
             net.solve(*amounts, objective.controls.tolerance or _FINAL_TOLERANCE)
             return net.solution(*amounts)
 
@@ -137,7 +140,7 @@ class Shrinker:
             except RefusalError:
                 if not path:
                     raise
-                break  # so weak a penalty no longer holds the weights
+                break  # so weak a penalty no longer holds the coefficients
             deviance = float(deviances @ sizes / sizes.sum())
             error = np.sqrt((deviances - deviance) ** 2 @ sizes / sizes.sum() / (len(folds) - 1))
             n_nonzero = int(np.count_nonzero(reported[self.scales > 0]))
@@ -145,25 +148,27 @@ class Shrinker:
                 PathPoint(strength=strength, deviance=finite(deviance), std_error=finite(error), n_nonzero=n_nonzero)
             )
             if len(reported) <= _MOST_WEIGHTS_SHOWN:
-                path[-1]["estimates"] = np.where(self.scales > 0, reported, reporting @ point.weights).tolist()
+                path[-1]["estimates"] = np.where(self.scales > 0, reported, reporting @ point.coefficients).tolist()
             if deviance < least:
-                least, best = deviance, (strength, point.weights)
+                least, best = deviance, (strength, point.coefficients)
             # glmnet's rules: the fit is nearly perfect, or has stopped improving. Alone they stop too soon when the
             # columns, or the two parts of an elastic net, are on very different scales.
             has_stalled = len(path) > 5 and before - point.deviance < 1e-5 * (null.deviance - point.deviance)
             may_stop = has_stalled or point.deviance < 1e-3 * null.deviance or len(path) >= self.path_length
-            if may_stop and (deviance > least + error or not _has_more_to_fit(objective, point.weights, negligible)):
+            if may_stop and (
+                deviance > least + error or not _has_more_to_fit(objective, point.coefficients, negligible)
+            ):
                 break
             before = point.deviance
         return path, *best
 
     def _grid(self, objective: Objective, null: Point) -> Floats:
-        """From the strength at which a lasso keeps no weight, downwards in equal ratios."""
+        """From the strength at which a lasso keeps no coefficient, downwards in equal ratios."""
         penalised, alpha = self.scales > 0, self.spec.alpha
         if alpha:
             slopes = np.abs(self.coordinates.transposed @ null.score)[penalised] / self.scales[penalised]
             top = slopes.max(initial=0) / objective.response.total_weight / alpha
-        else:  # a ridge removes no weight, and acts against the curvature, whatever the target's units
+        else:  # a ridge removes no coefficient, and acts against the curvature, whatever the target's units
             top = 1e3 * objective.typical_information
             if not self.spec.standardize:
                 top *= max(_spreads(self.terms, objective.design, objective.response.weight).max() ** 2, 1e-300)
@@ -187,7 +192,7 @@ class Shrinker:
         def walk(strength: float) -> tuple[Point, Floats]:
             nonlocal start
             point, _ = descend(replace(loose, penalty=self.quadratic(loose, strength)), start, "lbfgs")
-            start = point.weights
-            return point, self.mapping @ point.weights
+            start = point.coefficients
+            return point, self.mapping @ point.coefficients
 
         return walk

@@ -18,10 +18,10 @@ from glmserve.core.inference.infinite_weights import refuse_separated_levels, se
 from glmserve.core.inference.method import AUTO_SOLVER, FirthPenalty, Method, Target
 from glmserve.core.inference.shrinkage import Shrinker
 from glmserve.core.solvers.controls import Controls
-from glmserve.core.solvers.factorisation import Factor
+from glmserve.core.solvers.factorisation import Cholesky
 from glmserve.core.solvers.first_order import descend
 from glmserve.core.solvers.firth import FirthObjective
-from glmserve.core.solvers.glm import CompleteSeparationError, Search, Tuner, best_shape, by_newton, fit_glm
+from glmserve.core.solvers.glm import CompleteSeparationError, Search, Tuner, best_nuisance, by_newton, fit_glm
 from glmserve.core.solvers.least_squares import least_squares
 from glmserve.core.solvers.multinomial import MultinomialObjective
 from glmserve.core.solvers.objective import Objective
@@ -46,7 +46,7 @@ def solve(terms: Terms, design: Design, frame: Frame, targets: Sequence[Target],
 
 def solve_like(earlier: Solution, terms: Terms, design: Design, target: Target, method: Method) -> Solution:
     """For a resample of the rows behind `earlier`, whose θ, strength and smoothness are kept."""
-    method = replace(method, shape=earlier.family.shape, solver=AUTO_SOLVER)
+    method = replace(method, nuisance=earlier.family.nuisance, solver=AUTO_SOLVER)
     if has_closed_form(terms, method):
         return least_squares(design, terms.constant, [target.response], method.family)[0]
     return _iterated(terms, design, None, target, method, earlier)
@@ -77,7 +77,7 @@ def _iterated(
     objective = _objective(design, target, method)
     name = "lbfgs" if method.solver.type == "auto" and method.is_wide else method.solver.type.replace("auto", "direct")
     search: Search = by_newton if name == "direct" else _by_descent(name, method.is_wide)
-    tuners: list[Tuner] = [partial(best_shape, dispersion=method.dispersion)] * method.estimates_shape
+    tuners: list[Tuner] = [partial(best_nuisance, dispersion=method.dispersion)] * method.estimates_nuisance
     tuning, reml = Tuning(name, objective.controls.trace), None
     start = _given_start(terms, objective, method, like)
     if start is None and (name != "direct" or method.penalty is not None):
@@ -93,9 +93,9 @@ def _iterated(
                         ridged = shrinker.mildly_ridged(objective)
                         mild, _ = fit_glm(ridged, None, start=start, search=search, tuners=tuners)
                     objective = replace(objective, family=mild.family)
-                null, splits = _plain_start(objective, terms).weights, method.shrinkage.folds.splits(frame)
-                path, strength, weights = shrinker.cross_validated(objective, null, splits)
-                tuning, start = replace(tuning, path=path), Start(weights)
+                null, splits = _plain_start(objective, terms).coefficients, method.shrinkage.folds.splits(frame)
+                path, strength, coefficients = shrinker.cross_validated(objective, null, splits)
+                tuning, start = replace(tuning, path=path), Start(coefficients)
             tuning = replace(tuning, strength=float(strength))
             if method.shrinkage.alpha and strength:
                 search = shrinker.lasso(float(strength))
@@ -116,7 +116,7 @@ def _iterated(
 
 def _with_tuning(solution: Solution, terms: Terms, objective: Objective, tuning: Tuning, reml: Reml | None) -> Solution:
     """Imposes any monotone shape, and records what the penalty did."""
-    root = solution.factor.root
+    root = solution.cholesky.root
     if terms.is_penalised and len(constraints := shape_constraints(terms)):
         solution, root = constrained(objective, solution, constraints)
     if reml is not None:
@@ -139,7 +139,7 @@ def _plain_start(objective: Objective, terms: Terms) -> Start:
 
 def _given_start(terms: Terms, objective: Objective, method: Method, like: Solution | None) -> Start | None:
     if like is not None and like.separation is None and not like.on_boundary and objective.design.n_rows > 20_000:
-        return Start(like.weights, like.factor if like.information is not None else None)
+        return Start(like.coefficients, like.cholesky if like.information is not None else None)
     if (given := method.solver.start) is None:
         return None
     reporting = terms.reporting_for(objective.n_outputs)
@@ -147,26 +147,28 @@ def _given_start(terms: Terms, objective: Objective, method: Method, like: Solut
         raise RefusalError(
             "invalid_request", f"`solver.start` has {len(given)} weights, and the model {reporting.shape[0]}."
         )
-    weights = np.atleast_1d(scipy.sparse.linalg.spsolve(reporting.tocsc(), np.array(given)))
-    if objective.at(weights).loss == np.inf:
+    coefficients = np.atleast_1d(scipy.sparse.linalg.spsolve(reporting.tocsc(), np.array(given)))
+    if objective.at(coefficients).loss == np.inf:
         raise RefusalError("invalid_request", "`solver.start` gives some row a mean outside the family's range.")
-    return Start(weights)
+    return Start(coefficients)
 
 
 def _by_descent(name: str, is_wide: bool) -> Search:
     def search(objective: Objective, start: Start, earlier: Solution | None) -> Solution:
-        point, steps = descend(objective, start.weights, name)
+        point, steps = descend(objective, start.coefficients, name)
         steps += earlier.iterations if earlier else 0
         if not is_wide:  # standard errors need the Hessian, and with it comes Newton's last step and every check
             # Far along a separating direction the gradient underflows, and Newton's method could not see it.
-            is_far = objective.family.link.is_unit_free and np.abs(point.weights - start.weights).max() > 10
+            is_far = objective.family.link.is_unit_free and np.abs(point.coefficients - start.coefficients).max() > 10
             finished = by_newton(
-                replace(objective, controls=Controls()), start if is_far else Start(point.weights), None
+                replace(objective, controls=Controls()), start if is_far else Start(point.coefficients), None
             )
             return replace(finished, iterations=steps)
-        n = len(point.weights)
-        factor, pearson = Factor(np.empty((n, 0)), np.ones(n)), objective.pearson(point.weights)
-        return Solution(objective.family, point.weights, factor, point.deviance, pearson, steps, NullSpace.empty(n))
+        n = len(point.coefficients)
+        cholesky, pearson = Cholesky(np.empty((n, 0)), np.ones(n)), objective.pearson(point.coefficients)
+        return Solution(
+            objective.family, point.coefficients, cholesky, point.deviance, pearson, steps, NullSpace.empty(n)
+        )
 
     return search
 
@@ -174,7 +176,7 @@ def _by_descent(name: str, is_wide: bool) -> Search:
 def _edf(objective: Objective, solution: Solution, root: Floats) -> Floats:
     """Each function's share of the effective degrees of freedom: the diagonal of (XᵀWX + S)⁻¹XᵀWX."""
     if solution.information is None:  # with no matrix, treat the functions as uncorrelated
-        own = objective.diagonal(solution.weights)
+        own = objective.diagonal(solution.coefficients)
         return np.nan_to_num(own / (own + (0 if objective.penalty is None else objective.penalty.diagonal)))
     edf: Floats = np.einsum("ij,ij->i", root, solution.information @ root)
     if solution.separation is not None:

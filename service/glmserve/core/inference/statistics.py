@@ -80,7 +80,7 @@ def null_model(response: Response, family: Family, intercept: bool) -> NullModel
         _, solution = fit_glm(objective, np.ones(1), start=Start(start))
     except (RefusalError, CompleteSeparationError):
         return NullModel(np.nan, np.nan)
-    return NullModel(solution.weights[0], solution.deviance)
+    return NullModel(solution.coefficients[0], solution.deviance)
 
 
 def null_shares(target: Target, intercept: bool) -> Floats:
@@ -123,7 +123,7 @@ def statistics(solution: Solution, target: Target, method: Method, intercept: bo
     if estimates_dispersion:
         dispersion = pearson / df if df > 1e-6 else np.nan
     likelihood = family.log_likelihood(response, deviance, known_dispersion) if family.has_likelihood else np.nan
-    n_parameters = edf + estimates_dispersion + method.estimates_shape
+    n_parameters = edf + estimates_dispersion + method.estimates_nuisance
     explained, r_squared = 1 - np.divide(deviance, baseline if np.isfinite(baseline) else np.nan), np.nan
     if is_least_squares(family):
         gaps = response.y if response.offset is None else response.y - response.offset

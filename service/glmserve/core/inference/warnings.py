@@ -26,12 +26,12 @@ def fit_notices(terms: Terms, target: Target, solution: Solution, method: Method
         found.append(("no_likelihood", f"{name} {reason}"))
     if figures["null_deviance"] is None:
         found.append(("no_null_model", f"The null model of {name} gives no valid mean, so it has no deviance."))
-    if method.estimates_shape and family.shape == np.inf:
+    if method.estimates_nuisance and family.nuisance == np.inf:
         found.append(
             ("boundary", f"{name} varies no more than Poisson counts: θ is infinite, and this is the Poisson fit.")
         )
-    if method.estimates_shape and np.isclose(figures["power"] or 0, POWER_BOUNDS, atol=1e-4).any():
-        nearest = "quasipoisson" if (family.shape or 0) < 1.5 else "gamma"
+    if method.estimates_nuisance and np.isclose(figures["power"] or 0, POWER_BOUNDS, atol=1e-4).any():
+        nearest = "quasipoisson" if (family.nuisance or 0) < 1.5 else "gamma"
         found.append(("boundary", f"The Tweedie power of {name} is at the end of its range. Consider `{nearest}`."))
     if solution.on_boundary:
         message = (
@@ -66,7 +66,7 @@ def fit_notices(terms: Terms, target: Target, solution: Solution, method: Method
             found.append(("missing_term", message))
     binary = target.labels is not None
     if (
-        not (family.estimates_dispersion or binary or family.shape is not None)
+        not (family.estimates_dispersion or binary or family.nuisance is not None)
         and df > 0
         and method.covariance.type == "model"
     ):

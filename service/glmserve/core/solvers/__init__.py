@@ -1,1 +1,1 @@
-"""From a design, a response and a family to the weights that fit best."""
+"""From a design, a response and a family to the coefficients that fit best."""

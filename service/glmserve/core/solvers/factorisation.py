@@ -15,14 +15,14 @@ RowWeights = Callable[[Block], Floats | None]
 _LEAST_DIAGONAL = 150
 
 
-class Factor(NamedTuple):
+class Cholesky(NamedTuple):
     """(XᵀWX)⁻¹ = root·rootᵀ, with zero rows for the functions left out. `inflation` is each function's 1/(1-R²)."""
 
     root: Floats
     inflation: Floats
 
     @classmethod
-    def of(cls, upper: Floats, norms: Floats, columns: Ints, n_functions: int) -> "Factor | None":
+    def of(cls, upper: Floats, norms: Floats, columns: Ints, n_functions: int) -> "Cholesky | None":
         """From the triangular factor of the chosen columns, each scaled by its norm. None if that is singular."""
         inverse, failed = lapack.dtrtri(upper) if len(columns) else (upper, 0)
         root, inflation = np.zeros((n_functions, len(columns))), np.zeros(n_functions)
@@ -57,12 +57,12 @@ def unit_diagonal(gram: Floats, columns: Ints) -> tuple[Floats, Floats]:
     return scaled, norms
 
 
-def cholesky(gram: Floats, columns: Ints) -> Factor | None:
+def by_cholesky(gram: Floats, columns: Ints) -> Cholesky | None:
     if len(columns) >= _LEAST_DIAGONAL and len(levels := _diagonal_block(gram, columns)) >= _LEAST_DIAGONAL:
         return _around_levels(gram, columns, levels)
     scaled, norms = unit_diagonal(gram, columns)
     upper, failed = lapack.dpotrf(scaled.T, overwrite_a=True) if len(columns) else (scaled, 0)
-    return None if failed else Factor.of(upper, norms, columns, len(gram))
+    return None if failed else Cholesky.of(upper, norms, columns, len(gram))
 
 
 def _diagonal_block(gram: Floats, columns: Ints) -> Ints:
@@ -78,34 +78,34 @@ def _diagonal_block(gram: Floats, columns: Ints) -> Ints:
     return np.arange(0)
 
 
-def _around_levels(gram: Floats, columns: Ints, levels: Ints) -> Factor | None:
+def _around_levels(gram: Floats, columns: Ints, levels: Ints) -> Cholesky | None:
     """With the levels eliminated first, only the rest need be factorised. The root is triangular in that order."""
     others = np.delete(np.arange(len(columns)), levels)
     wide, rest = columns[levels], columns[others]
     sizes, side = gram.diagonal()[wide], gram[np.ix_(wide, rest)]
     shares = side / sizes[:, None]
-    inner = cholesky(gram[np.ix_(rest, rest)] - side.T @ shares, np.arange(len(rest)))
+    inner = by_cholesky(gram[np.ix_(rest, rest)] - side.T @ shares, np.arange(len(rest)))
     if inner is None or not (sizes > 0).all():
         return None
     root, inflation, crossed = np.zeros((len(gram), len(columns))), np.zeros(len(gram)), -shares @ inner.root
     root[wide, levels], root[np.ix_(wide, others)], root[np.ix_(rest, others)] = sizes**-0.5, crossed, inner.root
     inflation[wide] = 1 + sizes * np.einsum("ij,ij->i", crossed, crossed)
     inflation[rest] = gram.diagonal()[rest] * np.einsum("ij,ij->i", inner.root, inner.root)
-    return Factor(root, inflation) if np.isfinite(inflation).all() else None
+    return Cholesky(root, inflation) if np.isfinite(inflation).all() else None
 
 
 def _upper(rows: Floats) -> Floats:
     return np.asarray(np.linalg.qr(rows, mode="r"))
 
 
-def triangle(design: Design, weights: RowWeights, columns: Ints) -> Floats:
+def triangle(design: Design, row_weights: RowWeights, columns: Ints) -> Floats:
     """R from the QR factorisation of √W·X, one piece at a time. It has no more rows than X does."""
 
     def merge(above: Floats, below: Floats) -> Floats:
         return _upper(np.vstack([above, below]))
 
     def of_block(block: Block) -> Floats:
-        weight, upper = weights(block), np.empty((0, len(columns)))
+        weight, upper = row_weights(block), np.empty((0, len(columns)))
         for rows, piece in design.written_out(block):
             own = slice(rows.start - block.rows.start, rows.stop - block.rows.start)
             upper = merge(upper, (piece[columns] if weight is None else piece[columns] * np.sqrt(weight[own])).T)
@@ -118,10 +118,12 @@ def triangle(design: Design, weights: RowWeights, columns: Ints) -> Floats:
     return upper
 
 
-def householder(design: Design, weights: RowWeights, columns: Ints, below: Floats | None = None) -> Factor | None:
+def by_householder(
+    design: Design, row_weights: RowWeights, columns: Ints, below: Floats | None = None
+) -> Cholesky | None:
     """`below` holds further rows, such as the root of a penalty."""
-    upper = triangle(design, weights, columns)
+    upper = triangle(design, row_weights, columns)
     if below is not None:
         upper = _upper(np.vstack([upper, below[:, columns]]))
     norms = np.linalg.norm(upper, axis=0)
-    return Factor.of(upper / norms, norms, columns, design.layout.n_functions) if len(upper) == len(columns) else None
+    return Cholesky.of(upper / norms, norms, columns, design.layout.n_functions) if len(upper) == len(columns) else None

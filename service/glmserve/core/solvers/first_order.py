@@ -1,4 +1,4 @@
-"""Gradient descent and L-BFGS. They need no matrix of weights by weights."""
+"""Gradient descent and L-BFGS. They need no matrix of coefficients by coefficients."""
 
 from collections import deque
 
@@ -24,7 +24,7 @@ def descend(objective: Objective, start: Floats, method: str) -> tuple[Point, in
         progress.reached(iteration / most)
         controls.record(point.loss, point.score, objective.response.total_weight)
         if iteration in _REFRESHED_AT and controls.learning_rate is None:
-            scaled, length = preconditioner(objective, point.weights), 1.0
+            scaled, length = preconditioner(objective, point.coefficients), 1.0
         step = quasi_newton(lambda score: length * scaled(score), history, point.score)  # noqa: B023
         decrement = float(step @ point.score)
         goal = (controls.tolerance or TOLERANCE) * point.loss + 1e-26 * objective.magnitude
@@ -34,13 +34,15 @@ def descend(objective: Objective, start: Floats, method: str) -> tuple[Point, in
         following: Point | None
         if controls.learning_rate is None:
             following, _ = line_search(objective, point, step, decrement, None)
-        elif not (following := objective.at(point.weights + controls.learning_rate * step)).loss <= 1e6 * first_loss:
+        elif (
+            not (following := objective.at(point.coefficients + controls.learning_rate * step)).loss <= 1e6 * first_loss
+        ):
             raise controls.not_converged(
                 f"the loss blew up at step {iteration}", "Lower `learning_rate`, or leave it out."
             )
         if following is None:
             break
-        moved, change = following.weights - point.weights, point.score - following.score
+        moved, change = following.coefficients - point.coefficients, point.score - following.score
         if controls.learning_rate is None and moved @ change > 0:
             length = float(moved @ change / (change @ scaled(change)))  # Barzilai and Borwein's
             if method == "lbfgs":

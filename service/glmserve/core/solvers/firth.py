@@ -7,7 +7,7 @@ import numpy as np
 
 from glmserve.core.arrays import Floats, Ints
 from glmserve.core.design.block import Block
-from glmserve.core.solvers.factorisation import cholesky
+from glmserve.core.solvers.factorisation import by_cholesky
 from glmserve.core.solvers.objective import Curvature, Objective, Point
 from glmserve.core.solvers.rank import null_space
 
@@ -19,20 +19,20 @@ class FirthObjective(Objective):
     is_concave = False
 
     def find_separation(self, step: Floats) -> None:
-        """The penalty keeps every weight finite."""
+        """The penalty keeps every coefficient finite."""
 
     @cached_property
     def _kept(self) -> Ints:
         every = np.arange(self.design.layout.n_functions)
         return np.setdiff1d(every, null_space(self.design, self.response.present, every).aliased)
 
-    def at(self, weights: Floats, curvature: Curvature | None = None) -> Point:
-        point = super().at(weights, "expected")
-        factor = None if point.gram is None else cholesky(point.gram, self._kept)
-        if factor is None:
+    def at(self, coefficients: Floats, curvature: Curvature | None = None) -> Point:
+        point = super().at(coefficients, "expected")
+        cholesky = None if point.gram is None else by_cholesky(point.gram, self._kept)
+        if cholesky is None:
             return point._replace(loss=np.inf)
-        family, stored = self.family, self.design.layout.to_stored(weights)
-        norms = self.design.squared_norms(factor.root, well_conditioned=factor.is_well_conditioned)
+        family, stored = self.family, self.design.layout.to_stored(coefficients)
+        norms = self.design.squared_norms(cholesky.root, well_conditioned=cholesky.is_well_conditioned)
 
         def of_block(block: Block) -> list[Floats]:
             eta = self.eta(block, stored)
@@ -44,4 +44,4 @@ class FirthObjective(Objective):
         # Measured from the information of rows with unit weights, the loss stays positive, as the stopping rule needs.
         shift = len(self._kept) * (np.log(self.response.total_weight) + 10)
         score = point.score + self.design.layout.to_functions(adjustment)
-        return point._replace(loss=point.deviance - factor.log_determinant + shift, score=score)
+        return point._replace(loss=point.deviance - cholesky.log_determinant + shift, score=score)

@@ -1,4 +1,4 @@
-"""A generalised linear model from start to finish: starting values, infinite weights, edges and shape parameters."""
+"""An iterated fit from start to finish: starting values, infinite coefficients, edges and nuisance parameters."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -21,7 +21,7 @@ _PATIENCE_AT_BOUNDARY = 20
 
 
 class CompleteSeparationError(Exception):
-    """Every row is separated. `direction` holds conditioned weights that do it."""
+    """Every row is separated. `direction` holds conditioned coefficients that do it."""
 
     def __init__(self, direction: Floats) -> None:
         self.direction = direction
@@ -37,13 +37,13 @@ def by_newton(objective: Objective, start: Start, earlier: Solution | None) -> S
     return _Search(objective, earlier).run(start)
 
 
-def best_shape(objective: Objective, solution: Solution, dispersion: float | None) -> Objective | None:
-    """The shape and the weights are orthogonal parameters, so estimating them in turn settles in a few rounds."""
+def best_nuisance(objective: Objective, solution: Solution, dispersion: float | None) -> Objective | None:
+    """θ or the power is orthogonal to the coefficients, so estimating them in turn settles in a few rounds."""
     fitted = objective if solution.separation is None else objective.without(solution.separation) or objective
-    family = objective.family.with_best_shape(
-        fitted.response, fitted.family.link.safely(fitted.etas(solution.weights)), dispersion
+    family = objective.family.with_best_nuisance(
+        fitted.response, fitted.family.link.safely(fitted.etas(solution.coefficients)), dispersion
     )
-    settled = np.isclose(family.shape or 0, objective.family.shape or 0, rtol=2e-6, atol=0)
+    settled = np.isclose(family.nuisance or 0, objective.family.nuisance or 0, rtol=2e-6, atol=0)
     return None if settled else replace(objective, family=family)
 
 
@@ -68,9 +68,9 @@ def fit_glm(
             tuned = tuner(tuned, solution) or tuned
         if tuned is objective:
             return objective, solution
-        factor = solution.factor if tuned.penalty is objective.penalty else None
+        cholesky = solution.cholesky if tuned.penalty is objective.penalty else None
         with progress.stage(1 - 0.6 * 0.7**turn, 1 - 0.6 * 0.7 ** (turn + 1)):
-            objective, solution = tuned, search(tuned, Start(solution.weights, factor), solution)
+            objective, solution = tuned, search(tuned, Start(solution.coefficients, cholesky), solution)
     raise objective.controls.not_converged(
         "θ, the power or a smoothness did not settle", "Give `theta` or `power` a value, or use fewer or smaller terms."
     )
@@ -94,13 +94,13 @@ class _Search:
         outcome = self._until_finite(start, max_iterations=most, tolerance=controls.tolerance or TOLERANCE)
         if bounded and (self._clearance(outcome) < 1e-5 if outcome.converged else controls.max_iterations is None):
             outcome, on_boundary = self._along_barrier(start)
-        if not outcome.converged or outcome.factor is None:
+        if not outcome.converged or outcome.cholesky is None:
             raise _not_converged(self.objective, f"the weights were still moving after {self.iterations} steps")
         point = outcome.point
         return Solution(
             self.objective.family,
-            point.weights,
-            outcome.factor,
+            point.coefficients,
+            outcome.cholesky,
             max(point.deviance, 0.0),
             point.pearson,
             self.iterations,
@@ -120,13 +120,13 @@ class _Search:
         while True:
             objective = replace(self.objective, barrier=pull) if pull else self.objective
             outcome = minimise(
-                objective, start.weights, self.factoriser, factor=start.factor, diverges=diverges, **options
+                objective, start.coefficients, self.factoriser, cholesky=start.cholesky, diverges=diverges, **options
             )
             self.iterations += outcome.iterations
             if not found:
                 return outcome
             self._set_aside(found.pop())
-            start = Start(outcome.point.weights)
+            start = Start(outcome.point.coefficients)
 
     def _set_aside(self, new: Separation) -> None:
         if self.separation is not None:
@@ -140,7 +140,7 @@ class _Search:
     def _clearance(self, outcome: Outcome) -> float:
         """How near to the edge of its range any η comes, as a share of a typical η."""
         objective, (low, high) = self.objective, self.objective.eta_range
-        eta = objective.etas(outcome.point.weights)
+        eta = objective.etas(outcome.point.coefficients)
         return float(np.minimum(eta - low, high - eta).min() / abs(objective.typical_eta))
 
     def _along_barrier(self, start: Start) -> tuple[Outcome, bool]:
@@ -150,15 +150,15 @@ class _Search:
             outcome = self._until_finite(start, pull, tolerance=max(pull / 1e4, 1e-13), covariance=False)
             if not outcome.converged:
                 return outcome, False
-            start = Start(outcome.point.weights)
+            start = Start(outcome.point.coefficients)
             clearances.append(self._clearance(outcome))
-        point = self.objective.at(start.weights, "expected")
-        factor = (
+        point = self.objective.at(start.coefficients, "expected")
+        cholesky = (
             None
             if point.gram is None
             else self.factoriser(point.gram, partial(self.objective.information, point=point))
         )
-        return outcome._replace(point=point, factor=factor), clearances[-1] < 0.7 * clearances[-2]
+        return outcome._replace(point=point, cholesky=cholesky), clearances[-1] < 0.7 * clearances[-2]
 
 
 def _not_converged(objective: Objective, cause: str) -> RefusalError:

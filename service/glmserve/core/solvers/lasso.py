@@ -9,7 +9,7 @@ from scipy.linalg import lapack
 
 from glmserve.core.arrays import Floats
 from glmserve.core.compiled import kernel
-from glmserve.core.solvers.factorisation import Factor, cholesky
+from glmserve.core.solvers.factorisation import Cholesky, by_cholesky
 from glmserve.core.solvers.objective import Objective, Point
 from glmserve.core.solvers.rank import NullSpace
 from glmserve.core.solvers.solution import Solution
@@ -39,7 +39,7 @@ def _sweep(gram: Floats, l1: Floats, l2: Floats, goal: float, most: int, u: Floa
 
 
 def _minimum(gram: Floats, score: Floats, start: Floats, l1: Floats, l2: Floats, goal: float) -> Floats:
-    """Coordinate descent finds which weights are 0. On correlated columns it crawls, so the rest are solved."""
+    """Coordinate descent finds which coefficients are 0. On correlated columns it crawls, so the rest are solved."""
     u, pull = start.copy(), score.copy()
     for _ in range(500):
         if _sweep(gram, l1, l2, goal, 12, u, pull):
@@ -57,7 +57,7 @@ def _minimum(gram: Floats, score: Floats, start: Floats, l1: Floats, l2: Floats,
 
 
 class Coordinates:
-    """u = mapping·weights: the reported weights, but for the intercept, which stays that of centred columns."""
+    """u = mapping·coefficients: as reported, except that the intercept stays that of centred columns."""
 
     def __init__(self, mapping: sparse.csr_array) -> None:
         self.mapping = mapping
@@ -99,7 +99,7 @@ class ElasticNet:
             self._accept(held.at(self.coordinates.inverse @ self.u, held.step_curvature))
             self._descend(held, l1, l2, max(pull / 1e5, tolerance / 100))
             self.inner = self.u if pull == pulls[0] else self.inner
-        self.point = self.objective.at(self.point.weights)
+        self.point = self.objective.at(self.point.coefficients)
 
     def _descend(self, objective: Objective, l1: Floats, l2: Floats, tolerance: float) -> None:
         controls, previous = objective.controls, np.inf
@@ -125,7 +125,7 @@ class ElasticNet:
                 slow, self.guide = iteration > 2, None if iteration > 2 else self.guide
             rounding = 1e-12 * loss + 1e-14 * objective.magnitude * (decrement < 1e-8 * loss)
             previous = decrement
-            length = min(1.0, 0.9 * objective.room(self.point.weights, self.coordinates.inverse @ step))
+            length = min(1.0, 0.9 * objective.room(self.point.coefficients, self.coordinates.inverse @ step))
             for _ in range(50):
                 u = self.u + length * step
                 trial = objective.at(self.coordinates.inverse @ u, objective.step_curvature if slow else None)
@@ -139,16 +139,16 @@ class ElasticNet:
         raise controls.not_converged("the penalised weights were still moving", "Try a greater `strength`.")
 
     def solution(self, l1: Floats, l2: Floats) -> Solution:
-        """The factor is that of the weights that are not 0, as if they alone had been fitted."""
-        point = self.objective.at(self.point.weights, "expected")
+        """The factor is that of the coefficients that are not 0, as if they alone had been fitted."""
+        point = self.objective.at(self.point.coefficients, "expected")
         self._accept(point)
         active = np.flatnonzero(((self.u != 0) | (l1 == 0)) & (self.gram.diagonal() > 0))
-        factor = cholesky(self.gram + np.diag(l2 + 1e-11 * self.gram.diagonal()), active)
-        root = np.zeros((len(l1), 0)) if factor is None else self.coordinates.inverse @ factor.root
+        cholesky = by_cholesky(self.gram + np.diag(l2 + 1e-11 * self.gram.diagonal()), active)
+        root = np.zeros((len(l1), 0)) if cholesky is None else self.coordinates.inverse @ cholesky.root
         return Solution(
             self.objective.family,
-            point.weights,
-            Factor(root, np.ones(len(l1)) if factor is None else factor.inflation),
+            point.coefficients,
+            Cholesky(root, np.ones(len(l1)) if cholesky is None else cholesky.inflation),
             point.deviance,
             point.pearson,
             self.iterations,

@@ -18,7 +18,7 @@ from glmserve.core.solvers.solution import Solution
 def least_squares(
     design: Design, constant: Floats | None, responses: Sequence[Response], family: Family
 ) -> list[Solution]:
-    """The responses differ only in `y`. `constant` holds the weights that make the function 1, if there are any."""
+    """The responses differ only in `y`. `constant` holds any coefficients that make the function 1."""
     weight, offset, layout = responses[0].weight, responses[0].offset, design.layout
     # A target far from zero would otherwise lose its digits in the sums of squares.
     centers = np.array([0.0 if constant is None else response.mean for response in responses])
@@ -44,29 +44,29 @@ def least_squares(
     )
     factoriser = Factoriser(design, responses[0].present)
     gram = design.whole_gram(half)
-    factor = factoriser(gram, row_weights) if np.isfinite(half.sum() + squares.sum()) else None
-    factor = factor and factoriser.sharpened(factor, gram, row_weights)
-    if factor is None:
+    cholesky = factoriser(gram, row_weights) if np.isfinite(half.sum() + squares.sum()) else None
+    cholesky = cholesky and factoriser.sharpened(cholesky, gram, row_weights)
+    if cholesky is None:
         raise RefusalError(
             "invalid_data", "The sums of squares overflow. Rescale the target, the inputs or the weights."
         )
 
-    weights = np.zeros((layout.n_functions, len(responses)))
+    coefficients = np.zeros((layout.n_functions, len(responses)))
     for _ in range(6):
         score = layout.to_functions(sums)
-        step = factor.solve(score)
-        weights += step
+        step = cholesky.solve(score)
+        coefficients += step
         explained = np.einsum("kt,kt->t", step, score)
         deviance = np.maximum(squares - explained, 0)
         # Both the subtraction and an ill-conditioned solve lose digits in proportion to what the step explained.
-        if (explained * EPSILON * (10 + factor.worst_inflation) <= 1e-11 * deviance).all():
+        if (explained * EPSILON * (10 + cholesky.worst_inflation) <= 1e-11 * deviance).all():
             break
-        stored = np.ascontiguousarray(layout.to_stored(weights).T)
+        stored = np.ascontiguousarray(layout.to_stored(coefficients).T)
         sums, squares = design.sum(lambda block: residual_sums(block, stored))  # noqa: B023
 
     if constant is not None:
-        weights += np.outer(constant, centers)
+        coefficients += np.outer(constant, centers)
     return [
-        Solution(family, np.array(column), factor, float(rss), float(rss), 1, factoriser.null)
-        for column, rss in zip(weights.T, deviance, strict=True)
+        Solution(family, np.array(column), cholesky, float(rss), float(rss), 1, factoriser.null)
+        for column, rss in zip(coefficients.T, deviance, strict=True)
     ]

@@ -1,4 +1,4 @@
-"""The multinomial likelihood. Its weights are those of each class but the first, one class after another."""
+"""The multinomial likelihood. Its coefficients are those of each class but the first, one class after another."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,7 +10,7 @@ import numpy as np
 from glmserve.core.arrays import Bools, Floats, Ints
 from glmserve.core.design.block import Block
 from glmserve.core.families.multinomial import class_totals, softmax
-from glmserve.core.solvers.factorisation import Factor, RowWeights, cholesky
+from glmserve.core.solvers.factorisation import Cholesky, RowWeights, by_cholesky
 from glmserve.core.solvers.objective import Curvature, Objective, Point
 from glmserve.core.solvers.rank import Factoriser, NullSpace, null_space, null_space_of_gram
 from glmserve.core.solvers.solution import Separation
@@ -19,8 +19,8 @@ from glmserve.core.solvers.solution import Separation
 class _ByCholesky(Factoriser):
     """QR would need the rows of every class stacked, so a multinomial fit does without it."""
 
-    def by_qr(self, gram: Floats, weights: RowWeights) -> Factor | None:
-        return cholesky(gram if self.penalty is None else self.penalty.added_to(gram), self.kept)
+    def by_qr(self, gram: Floats, row_weights: RowWeights) -> Cholesky | None:
+        return by_cholesky(gram if self.penalty is None else self.penalty.added_to(gram), self.kept)
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +35,7 @@ class MultinomialObjective(Objective):
     def _classes(self) -> Ints:
         return self.response.y.astype(np.intp)
 
-    def level_weights(self, constant: Floats) -> Floats:
+    def level_coefficients(self, constant: Floats) -> Floats:
         logs = np.log(
             class_totals(self.response, self.n_outputs + 1) + 1e-3 * self.response.total_weight / len(self._classes)
         )
@@ -48,8 +48,8 @@ class MultinomialObjective(Objective):
             null = null_space(self.design, self.response.present, free).repeated(self.n_outputs)
         return _ByCholesky(self.design, self.response.present, null, self.penalty)
 
-    def _stored(self, weights: Floats) -> Floats:
-        return np.ascontiguousarray(self.design.layout.to_stored(weights.reshape(self.n_outputs, -1).T).T)
+    def _stored(self, coefficients: Floats) -> Floats:
+        return np.ascontiguousarray(self.design.layout.to_stored(coefficients.reshape(self.n_outputs, -1).T).T)
 
     def _etas(self, block: Block, stored: Floats) -> Floats:
         return np.array([np.zeros(block.n_rows), *map(block.times, stored)])
@@ -71,8 +71,8 @@ class MultinomialObjective(Objective):
             result[a, :, b] = result[b, :, a] = -gram
         return result[1:, :, 1:].reshape(self.n_outputs * size, -1)
 
-    def unpenalised(self, weights: Floats, curvature: Curvature | None) -> Point:
-        stored, weight = self._stored(weights), self.response.weight
+    def unpenalised(self, coefficients: Floats, curvature: Curvature | None) -> Point:
+        stored, weight = self._stored(coefficients), self.response.weight
 
         def of_block(block: Block) -> list[Any]:
             p, observed = self._probabilities(block, stored), (self._classes[block.rows], np.arange(block.n_rows))
@@ -87,7 +87,7 @@ class MultinomialObjective(Objective):
         deviance, sums, halves, held_out = self.design.sum(of_block)
         score = self.design.layout.to_functions(sums.T).T.ravel()
         return Point(
-            weights,
+            coefficients,
             deviance,
             deviance,
             score,
@@ -97,8 +97,8 @@ class MultinomialObjective(Objective):
             held_out,
         )
 
-    def diagonal(self, weights: Floats) -> Floats:
-        stored, weight = self._stored(weights), self.response.weight
+    def diagonal(self, coefficients: Floats) -> Floats:
+        stored, weight = self._stored(coefficients), self.response.weight
 
         def of_block(block: Block) -> list[Floats]:
             p = self._probabilities(block, stored)[1:]
@@ -106,7 +106,7 @@ class MultinomialObjective(Objective):
 
         return self.design.layout.squares_to_functions(self.design.sum(of_block)[0].T).T.ravel()
 
-    def pearson(self, weights: Floats) -> float:
+    def pearson(self, coefficients: Floats) -> float:
         return np.nan
 
     def find_separation(self, step: Floats) -> Separation | None:

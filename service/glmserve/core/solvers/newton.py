@@ -9,15 +9,15 @@ import numpy as np
 
 from glmserve.core import progress
 from glmserve.core.arrays import Floats
-from glmserve.core.solvers.factorisation import Factor
+from glmserve.core.solvers.factorisation import Cholesky
 from glmserve.core.solvers.objective import Curvature, Objective, Point
 from glmserve.core.solvers.rank import Factoriser
 
 MAX_ITERATIONS = 200
 # Stop when a further step would lower the deviance by less than this share of it. No unit enters the rule.
 TOLERANCE = 1e-16
-# A large fit may stop this many times sooner once no weight is moving by more than `_STILL`. The last step is still
-# taken, so this only bounds how far from the optimum the Hessian, and so each standard error, was evaluated.
+# A large fit may stop this many times sooner once no coefficient is moving by more than `_STILL`. The last step is
+# still taken, so this only bounds how far from the optimum the Hessian, and so each standard error, was evaluated.
 _SOONER, _STILL = 1e6, 1e-5
 # With so few values a Hessian costs no more than the Python around it.
 _SMALL_DESIGN = 50_000
@@ -30,7 +30,7 @@ class Outcome(NamedTuple):
     """Once `converged`, `factor` is that of the expected information at `point`."""
 
     point: Point
-    factor: Factor | None
+    cholesky: Cholesky | None
     iterations: int
     converged: bool
 
@@ -40,13 +40,13 @@ def minimise(
     start: Floats,
     factoriser: Factoriser,
     *,
-    factor: Factor | None = None,
+    cholesky: Cholesky | None = None,
     tolerance: float = TOLERANCE,
     covariance: bool = True,
     max_iterations: int = MAX_ITERATIONS,
     diverges: Callable[[Floats], bool] = lambda step: False,
 ) -> Outcome:
-    """`factor` approximates the Hessian at `start`. `diverges` is shown steps that may lead to infinite weights.
+    """`factor` approximates the Hessian at `start`. `diverges` is shown steps that may lead to infinite coefficients.
 
     Without `covariance` the last Hessian is not brought up to date.
     """
@@ -54,19 +54,19 @@ def minimise(
     small = design.n_rows * design.layout.values_per_row * objective.n_outputs + len(start) ** 3 // 100 < _SMALL_DESIGN
     unit = 1.0 if objective.family.link.is_unit_free else abs(objective.typical_eta)
     history: History = deque(maxlen=8 if objective.is_concave else 3)
-    point, previous = objective.at(start, exact if factor is None else None), np.inf
+    point, previous = objective.at(start, exact if cholesky is None else None), np.inf
     first_loss, was_fresh = abs(point.loss), True
     for iteration in range(1, max_iterations + 1):
         objective.controls.record(point.loss, point.score, objective.response.total_weight)
         fresh = point.gram is not None
         if point.gram is not None:
             row_weights = partial(objective.information, point=point)
-            factor = factoriser(point.gram, row_weights)
+            cholesky = factoriser(point.gram, row_weights)
             if objective.is_concave or objective.barrier:
                 history.clear()
-        if factor is None or point.loss == np.inf:
+        if cholesky is None or point.loss == np.inf:
             break
-        step = quasi_newton(factor.solve, history, point.score)
+        step = quasi_newton(cholesky.solve, history, point.score)
         decrement = float(step @ point.score)
         rate, previous = decrement / previous, max(decrement, 1e-300)
         goal = tolerance * abs(point.loss) + 1e-30 * objective.magnitude
@@ -81,15 +81,15 @@ def minimise(
         if fresh and (done or (iteration > 4 and rate > 0.05)) and np.abs(step).max() > 1e-4 and diverges(step):
             break
         if done and (not covariance or point.curvature == "expected"):
-            if objective.room(point.weights, step) > 2:
+            if objective.room(point.coefficients, step) > 2:
                 fall = decrement * (point.loss == point.deviance and covariance and not small)  # to second order
-                point = point._replace(weights=point.weights + step, deviance=point.deviance - fall)
-            factor = (
-                factoriser.sharpened(factor, point.gram, row_weights)
+                point = point._replace(coefficients=point.coefficients + step, deviance=point.deviance - fall)
+            cholesky = (
+                factoriser.sharpened(cholesky, point.gram, row_weights)
                 if covariance and point.gram is not None
-                else factor
+                else cholesky
             )
-            return Outcome(point, factor, iteration, factor is not None)
+            return Outcome(point, cholesky, iteration, cholesky is not None)
 
         steps_left = np.log(goal / previous) / np.log(np.clip(rate, 1e-300, 0.999))
         is_slow = rate > 0.5 or steps_left > design.gram_cost * (objective.n_outputs + 1) / 2 + 4
@@ -103,15 +103,15 @@ def minimise(
         if following is None:
             if fresh and not history and not done:
                 break
-            following = objective.at(point.weights, wanted if done else exact)
+            following = objective.at(point.coefficients, wanted if done else exact)
             history.clear()
         elif length < 1 and following.gram is None:
-            following = objective.at(following.weights, wanted if done else exact)
-        moved, change = following.weights - point.weights, point.score - following.score
+            following = objective.at(following.coefficients, wanted if done else exact)
+        moved, change = following.coefficients - point.coefficients, point.score - following.score
         if moved @ change > 0 and not done:
             history.append((moved, change, float(moved @ change)))
         point = following
-    return Outcome(point, factor, iteration, False)
+    return Outcome(point, cholesky, iteration, False)
 
 
 def quasi_newton(solve: Callable[[Floats], Floats], history: History, score: Floats) -> Floats:
@@ -130,9 +130,9 @@ def line_search(
     objective: Objective, point: Point, step: Floats, decrement: float, curvature: Curvature | None
 ) -> tuple[Point | None, float]:
     rounding = 1e-10 * abs(point.loss) + 1e-13 * objective.magnitude
-    length = min(1.0, 0.9 * objective.room(point.weights, step))
+    length = min(1.0, 0.9 * objective.room(point.coefficients, step))
     for attempt in range(60):
-        trial = objective.at(point.weights + length * step, None if attempt else curvature)
+        trial = objective.at(point.coefficients + length * step, None if attempt else curvature)
         gain, slope = point.loss - trial.loss, float(step @ trial.score)
         # Near the optimum the gain drowns in rounding, and only the slope can still be trusted.
         if gain > 0.1 * length * decrement or (gain > -rounding and slope >= -0.9 * decrement):

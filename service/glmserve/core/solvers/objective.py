@@ -1,4 +1,4 @@
-"""One pass over the rows: the deviance at some weights, its gradient and, on request, its Hessian."""
+"""One pass over the rows: the deviance at some coefficients, its gradient and, on request, its Hessian."""
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -27,7 +27,7 @@ class Point(NamedTuple):
     `gram` is without the penalty.
     """
 
-    weights: Floats
+    coefficients: Floats
     loss: float
     deviance: float
     score: Floats
@@ -99,8 +99,8 @@ class Objective:
         mean = self.family.link.safely(np.array([self.typical_eta]))
         return float(self.family.working(mean, mean.value).information[0])
 
-    def level_weights(self, constant: Floats) -> Floats:
-        """Weights that give every row one η, beside its offset: the best one, where that has a closed form."""
+    def level_coefficients(self, constant: Floats) -> Floats:
+        """Coefficients that give every row one η, beside its offset: the best one, where that has a closed form."""
         family, response = self.family, self.response
         if response.offset is None:
             return constant * self.typical_eta
@@ -123,17 +123,17 @@ class Objective:
     def factoriser(self, null: NullSpace | None = None) -> Factoriser:
         return Factoriser(self.design, self.response.present, null, self.penalty)
 
-    def at(self, weights: Floats, curvature: Curvature | None = None) -> Point:
-        point = self.unpenalised(weights, curvature)
+    def at(self, coefficients: Floats, curvature: Curvature | None = None) -> Point:
+        point = self.unpenalised(coefficients, curvature)
         if not np.isfinite(point.deviance + point.score.sum()):
-            return Point(weights, np.inf, np.inf, point.score)
+            return Point(coefficients, np.inf, np.inf, point.score)
         if self.penalty is None:
             return point
-        value, pull = self.penalty.value_and_pull(weights)
+        value, pull = self.penalty.value_and_pull(coefficients)
         return point._replace(loss=point.deviance + value, score=point.score - pull)
 
-    def unpenalised(self, weights: Floats, curvature: Curvature | None) -> Point:
-        stored = self.design.layout.to_stored(weights)
+    def unpenalised(self, coefficients: Floats, curvature: Curvature | None) -> Point:
+        stored = self.design.layout.to_stored(coefficients)
 
         def of_block(block: Block) -> list[Any]:
             rows = self._rows(block, stored, curvature)
@@ -143,12 +143,12 @@ class Objective:
         deviance, sums, half, pearson, held_out = self.design.sum(of_block)
         gram = self.design.whole_gram(half) if curvature and deviance < np.inf else None
         return Point(
-            weights, deviance, deviance, self.design.layout.to_functions(sums), curvature, gram, pearson, held_out
+            coefficients, deviance, deviance, self.design.layout.to_functions(sums), curvature, gram, pearson, held_out
         )
 
-    def diagonal(self, weights: Floats) -> Floats:
+    def diagonal(self, coefficients: Floats) -> Floats:
         """Of the expected information."""
-        stored = self.design.layout.to_stored(weights)
+        stored = self.design.layout.to_stored(coefficients)
 
         def of_block(block: Block) -> list[Floats]:
             information = self._rows(block, stored, "expected").information
@@ -156,8 +156,8 @@ class Objective:
 
         return self.design.layout.squares_to_functions(self.design.sum(of_block)[0])
 
-    def pearson(self, weights: Floats) -> float:
-        stored = self.design.layout.to_stored(weights)
+    def pearson(self, coefficients: Floats) -> float:
+        stored = self.design.layout.to_stored(coefficients)
         return float(self.design.sum(lambda block: [self._rows(block, stored, "expected").pearson])[0])
 
     def find_separation(self, step: Floats) -> Separation | None:
@@ -169,11 +169,11 @@ class Objective:
         response = self.response.repeated(~separation.rows)
         return replace(self, response=response) if response.n_rows else None
 
-    def room(self, weights: Floats, step: Floats) -> float:
+    def room(self, coefficients: Floats, step: Floats) -> float:
         """The multiple of `step` at which some row's mean would leave its range."""
         if not self.is_bounded:
             return np.inf
-        (low, high), (here, along) = self.eta_range, map(self.design.layout.to_stored, (weights, step))
+        (low, high), (here, along) = self.eta_range, map(self.design.layout.to_stored, (coefficients, step))
 
         def of_block(block: Block) -> float:
             eta, move = self.eta(block, here), block.times(along)
@@ -185,7 +185,7 @@ class Objective:
 
     def information(self, block: Block, point: Point) -> Floats | None:
         """The row weights behind a point's Hessian."""
-        return self._rows(block, self.design.layout.to_stored(point.weights), point.curvature).information
+        return self._rows(block, self.design.layout.to_stored(point.coefficients), point.curvature).information
 
     def eta(self, block: Block, stored: Floats) -> Floats:
         eta = block.times(stored, self.response.offset)
@@ -195,8 +195,8 @@ class Objective:
         absent = self.typical_eta if self.held_out is None else eta.clip(low + margin, high - margin)
         return np.where(self.response.present[block.rows], eta, absent)
 
-    def etas(self, weights: Floats) -> Floats:
-        stored = self.design.layout.to_stored(weights)
+    def etas(self, coefficients: Floats) -> Floats:
+        stored = self.design.layout.to_stored(coefficients)
         return self.design.per_row(lambda block: self.eta(block, stored))
 
     def _rows(self, block: Block, stored: Floats, curvature: Curvature | None) -> _Rows:

@@ -1,4 +1,4 @@
-"""A quadratic penalty on the weights."""
+"""A quadratic penalty on the coefficients."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,14 +11,14 @@ from glmserve.core.arrays import Floats, Ints
 
 @dataclass(frozen=True, eq=False)
 class Penalty:
-    """‖root·(weights - center)‖², in conditioned weights, is added to the deviance."""
+    """‖root·(coefficients - center)‖², in conditioned coefficients, is added to the deviance."""
 
     root: sparse.csr_array
     center: Floats | float = 0.0
 
     @classmethod
     def on(cls, mapping: sparse.csr_array, strengths: Floats) -> "Penalty":
-        """Σ strengthsⱼ·wⱼ², where w = mapping·weights."""
+        """Σ strengthsⱼ·wⱼ², where w = mapping·coefficients."""
         rows = np.flatnonzero(strengths)
         return cls(sparse.csr_array(mapping[rows] * np.sqrt(strengths[rows, None])))
 
@@ -32,12 +32,12 @@ class Penalty:
 
     @property
     def free(self) -> Ints:
-        """The weights that it leaves alone. Only these can be aliased or infinite."""
+        """The coefficients that it leaves alone. Only these can be aliased or infinite."""
         return np.flatnonzero(self.diagonal == 0)
 
-    def value_and_pull(self, weights: Floats) -> tuple[float, Floats]:
+    def value_and_pull(self, coefficients: Floats) -> tuple[float, Floats]:
         """The penalty, and half its gradient."""
-        away = weights - self.center
+        away = coefficients - self.center
         pull = self.matrix @ away
         return float(away @ pull), pull
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from glmserve.core.arrays import Floats
 from glmserve.core.design.layout import BANDED
-from glmserve.core.solvers.factorisation import cholesky
+from glmserve.core.solvers.factorisation import by_cholesky
 from glmserve.core.solvers.objective import Objective, Point
 
 Preconditioner = Callable[[Floats], Floats]
@@ -14,18 +14,18 @@ Preconditioner = Callable[[Floats], Floats]
 _MOST_DENSE = 64
 
 
-def by_diagonal(objective: Objective, weights: Floats) -> Preconditioner:
-    """Each weight's gradient over its own curvature, so that units and rare levels do not slow the rest."""
-    scales = _inverse_diagonal(objective, weights)
+def by_diagonal(objective: Objective, coefficients: Floats) -> Preconditioner:
+    """Each coefficient's gradient over its own curvature, so that units and rare levels do not slow the rest."""
+    scales = _inverse_diagonal(objective, coefficients)
     return lambda score: scales * score
 
 
-def by_arrow(objective: Objective, weights: Floats) -> Preconditioner:
+def by_arrow(objective: Objective, coefficients: Floats) -> Preconditioner:
     """Exact for the dense functions together with the widest factor, whose own block is diagonal."""
     design, layout = objective.design, objective.design.layout
     if objective.n_outputs > 1 or not 0 < layout.n_dense <= _MOST_DENSE:
-        return by_diagonal(objective, weights)
-    every, scales = np.arange(layout.n_functions), _inverse_diagonal(objective, weights)
+        return by_diagonal(objective, coefficients)
+    every, scales = np.arange(layout.n_functions), _inverse_diagonal(objective, coefficients)
     dense = np.concatenate([every[slot.functions] for slot in layout.slots.values() if slot.storage != BANDED])
     factors = [
         s.functions
@@ -34,7 +34,7 @@ def by_arrow(objective: Objective, weights: Floats) -> Preconditioner:
     ]
     wide = max(factors, key=lambda span: span.stop - span.start, default=slice(0))
 
-    point = Point(weights, 0.0, 0.0, weights, "expected")
+    point = Point(coefficients, 0.0, 0.0, coefficients, "expected")
     (sides,) = design.sum(lambda block: [block.half_gram(objective.information(block, point), dense_only=True)])
     sides[: len(dense)] += sides[: len(dense)].T.copy()
     sides = layout.to_functions(sides)
@@ -42,19 +42,19 @@ def by_arrow(objective: Objective, weights: Floats) -> Preconditioner:
         sides += objective.penalty.matrix[:, dense].toarray()
     crossed = sides[wide] * scales[wide, None]
     schur = sides[dense] - sides[wide].T @ crossed + 1e-10 * np.diag(sides[dense].diagonal())
-    factor = cholesky(schur, np.flatnonzero(schur.diagonal() > 0))
-    if factor is None:
+    cholesky = by_cholesky(schur, np.flatnonzero(schur.diagonal() > 0))
+    if cholesky is None:
         return lambda score: scales * score
 
     def solve(score: Floats) -> Floats:
         step = scales * score
-        step[dense] = factor.solve(score[dense] - score[wide] @ crossed)
+        step[dense] = cholesky.solve(score[dense] - score[wide] @ crossed)
         step[wide] -= crossed @ step[dense]
         return step
 
     return solve
 
 
-def _inverse_diagonal(objective: Objective, weights: Floats) -> Floats:
-    diagonal = objective.diagonal(weights) + (0 if objective.penalty is None else objective.penalty.diagonal)
+def _inverse_diagonal(objective: Objective, coefficients: Floats) -> Floats:
+    diagonal = objective.diagonal(coefficients) + (0 if objective.penalty is None else objective.penalty.diagonal)
     return np.where(diagonal > 0, 1 / diagonal, 0)

@@ -7,7 +7,14 @@ from scipy.linalg import lapack, solve_triangular
 
 from glmserve.core.arrays import EPSILON, Bools, Floats, Ints, kron
 from glmserve.core.design.design import Design
-from glmserve.core.solvers.factorisation import Factor, RowWeights, cholesky, householder, triangle, unit_diagonal
+from glmserve.core.solvers.factorisation import (
+    Cholesky,
+    RowWeights,
+    by_cholesky,
+    by_householder,
+    triangle,
+    unit_diagonal,
+)
 from glmserve.core.solvers.penalty import Penalty
 
 # A function is aliased when the earlier ones leave less than this share of its norm.
@@ -29,7 +36,7 @@ class NullSpace(NamedTuple):
         return cls(np.empty(0, np.intp), np.empty((n_functions, 0)), np.ones(n_functions))
 
     def repeated(self, times: int) -> "NullSpace":
-        """The same relations in each of several sets of weights."""
+        """The same relations in each of several sets of coefficients."""
         aliased = (np.arange(times)[:, None] * len(self.sizes) + self.aliased).ravel()
         return NullSpace(aliased, kron([np.eye(times), self.vectors]), np.tile(self.sizes, times))
 
@@ -39,11 +46,11 @@ class NullSpace(NamedTuple):
         return np.maximum(result, 1e-100)
 
 
-def _trusted(factor: Factor | None, design: Design, most_inflation: float) -> bool:
+def _trusted(cholesky: Cholesky | None, design: Design, most_inflation: float) -> bool:
     """Whether the factor is accurate, and no function could be rounding magnified by centring."""
-    if factor is None or factor.worst_inflation > most_inflation:
+    if cholesky is None or cholesky.worst_inflation > most_inflation:
         return False
-    return bool(design.layout.magnitudes.max() * EPSILON * np.sqrt(factor.worst_inflation) < 1e-4)
+    return bool(design.layout.magnitudes.max() * EPSILON * np.sqrt(cholesky.worst_inflation) < 1e-4)
 
 
 def null_space(design: Design, present: Bools | None, columns: Ints) -> NullSpace:
@@ -55,7 +62,7 @@ def null_space(design: Design, present: Bools | None, columns: Ints) -> NullSpac
     gram = design.gram(weight)
     sizes = np.sqrt(gram.diagonal() / max(n_rows, 1))
     live = columns[sizes[columns] > 0]
-    found = None if _is_cheap(design) else _by_cholesky(design, gram, weight, live)
+    found = None if _is_cheap(design) else _from_pivots(design, gram, weight, live)
     if found is None:
         upper = triangle(design, lambda block: None if weight is None else weight[block.rows], live)
         found = _in_order(upper, 4 * EPSILON * design.layout.magnitudes[live] * np.sqrt(n_rows))
@@ -87,16 +94,16 @@ def _is_cheap(design: Design) -> bool:
     return design.n_rows * design.layout.n_functions**2 < _CHEAP_FLOPS
 
 
-def _by_cholesky(design: Design, gram: Floats, weight: Floats | None, live: Ints) -> tuple[Bools, Floats] | None:
+def _from_pivots(design: Design, gram: Floats, weight: Floats | None, live: Ints) -> tuple[Bools, Floats] | None:
     """Guess the aliased functions from small pivots, and confirm on the rows. This spares QR, which fills in bands."""
     scaled, norms = unit_diagonal(gram, live)
     scaled[np.diag_indices(len(live))] += 1e-13
     upper, failed = lapack.dpotrf(scaled) if len(live) else (scaled, 0)
     is_kept = upper.diagonal() ** 2 > 1e-6
-    factor = None if failed else cholesky(gram, live[is_kept])
-    if factor is None or not _trusted(factor, design, _CHOLESKY_UP_TO):
+    cholesky = None if failed else by_cholesky(gram, live[is_kept])
+    if cholesky is None or not _trusted(cholesky, design, _CHOLESKY_UP_TO):
         return None
-    combinations = factor.solve(gram[:, live[~is_kept]])
+    combinations = cholesky.solve(gram[:, live[~is_kept]])
     if not is_kept.all():
         mix = np.random.default_rng(0).uniform(1, 2, combinations.shape[1]) / norms[~is_kept]
         direction = -combinations @ mix
@@ -105,7 +112,7 @@ def _by_cholesky(design: Design, gram: Floats, weight: Floats | None, live: Ints
             gaps = design.times(direction) * (1 if weight is None else weight)
             if np.linalg.norm(gaps) < ALIASED * np.sqrt(len(mix)):
                 break
-            direction -= factor.solve(design.sums(gaps)[:, 0])
+            direction -= cholesky.solve(design.sums(gaps)[:, 0])
         else:
             return None
     return is_kept, combinations[live[is_kept]]
@@ -147,24 +154,28 @@ class Factoriser:
     def null(self) -> NullSpace:
         return self._null or NullSpace.empty(self.design.layout.n_functions)
 
-    def __call__(self, gram: Floats, weights: RowWeights) -> Factor | None:
+    def __call__(self, gram: Floats, row_weights: RowWeights) -> Cholesky | None:
         """A factor that is good enough for a step. None if the weights make the Hessian singular."""
         hessian = gram if self.penalty is None else self.penalty.added_to(gram)
-        factor = cholesky(hessian, self.kept)
-        if self._null is None and not _trusted(factor, self.design, _CHOLESKY_UP_TO):
+        cholesky = by_cholesky(hessian, self.kept)
+        if self._null is None and not _trusted(cholesky, self.design, _CHOLESKY_UP_TO):
             self._null = null_space(self.design, self.present, self.kept if self.penalty is None else self.penalty.free)
             self.kept = np.setdiff1d(self.kept, self._null.aliased)
-            factor = cholesky(hessian, self.kept)
-        if factor is not None and factor.worst_inflation <= _STEP_CHOLESKY_UP_TO:
-            return factor
-        return self.by_qr(gram, weights)
+            cholesky = by_cholesky(hessian, self.kept)
+        if cholesky is not None and cholesky.worst_inflation <= _STEP_CHOLESKY_UP_TO:
+            return cholesky
+        return self.by_qr(gram, row_weights)
 
-    def sharpened(self, factor: Factor, gram: Floats, weights: RowWeights) -> Factor | None:
+    def sharpened(self, cholesky: Cholesky, gram: Floats, row_weights: RowWeights) -> Cholesky | None:
         """The same factor, good enough for the covariance."""
         accurate_up_to = _CHEAP_CHOLESKY_UP_TO if _is_cheap(self.design) else _CHOLESKY_UP_TO
-        return self.by_qr(gram, weights) if accurate_up_to < factor.worst_inflation <= _STEP_CHOLESKY_UP_TO else factor
+        return (
+            self.by_qr(gram, row_weights)
+            if accurate_up_to < cholesky.worst_inflation <= _STEP_CHOLESKY_UP_TO
+            else cholesky
+        )
 
-    def by_qr(self, gram: Floats, weights: RowWeights) -> Factor | None:
-        return householder(
-            self.design, weights, self.kept, None if self.penalty is None else self.penalty.root.toarray()
+    def by_qr(self, gram: Floats, row_weights: RowWeights) -> Cholesky | None:
+        return by_householder(
+            self.design, row_weights, self.kept, None if self.penalty is None else self.penalty.root.toarray()
         )

@@ -1,6 +1,6 @@
-"""Iterative refinement of reported least-squares weights, in double-double arithmetic.
+"""Iterative refinement of reported least-squares coefficients, in double-double arithmetic.
 
-Mapping orthogonal polynomials back to raw powers can cancel most digits of a small weight. Residuals and Xᵀr
+Mapping orthogonal polynomials back to raw powers can cancel most digits of a small coefficient. Residuals and Xᵀr
 formed from the raw powers to about 32 digits restore them.
 """
 
@@ -49,11 +49,11 @@ def can_refine(design: Design) -> bool:
     return is_exact and design.n_rows * design.layout.n_functions <= _MOST_VALUES
 
 
-def refine(design: Design, response: Response, weights: Floats, solve: Callable[[Floats], Floats]) -> Floats:
-    """`solve` applies (ΦᵀWΦ)⁻¹ approximately. The weights come back unchanged unless the corrections die away."""
+def refine(design: Design, response: Response, coefficients: Floats, solve: Callable[[Floats], Floats]) -> Floats:
+    """`solve` applies (ΦᵀWΦ)⁻¹ approximately. The coefficients come back unchanged unless the corrections die away."""
     high, low = _raw_functions(design)
     known = [response.y] if response.offset is None else [response.y, -response.offset]
-    refined = weights
+    refined = coefficients
     for _ in range(4):
         addends = np.vstack([*known, *_times(high, low, -refined[:, None])]).T.tolist()
         residual = np.array([fsum(row) for row in addends])
@@ -67,4 +67,4 @@ def refine(design: Design, response: Response, weights: Floats, solve: Callable[
         refined = refined + correction
         if (np.abs(correction) <= 1e-13 * np.abs(refined)).all():
             return refined
-    return weights
+    return coefficients

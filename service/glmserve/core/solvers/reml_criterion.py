@@ -7,7 +7,7 @@ from scipy import sparse
 
 from glmserve.core.arrays import Floats
 from glmserve.core.families.base import TINY
-from glmserve.core.solvers.factorisation import cholesky
+from glmserve.core.solvers.factorisation import by_cholesky
 from glmserve.core.solvers.objective import Objective
 from glmserve.core.solvers.penalty import Penalty
 from glmserve.core.solvers.solution import Solution
@@ -46,24 +46,24 @@ class Criterion:
     ) -> None:
         assert solution.information is not None and objective.penalty is not None
         self.table, self._mapping, self._dispersion, self._solution = table, mapping, dispersion, solution
-        self._gram, self._kept = solution.information, np.flatnonzero(solution.factor.root.any(axis=1))
+        self._gram, self._kept = solution.information, np.flatnonzero(solution.cholesky.root.any(axis=1))
         # At the fit, the score of the data balances the pull of the penalty.
-        self._score = objective.penalty.value_and_pull(solution.weights)[1]
+        self._score = objective.penalty.value_and_pull(solution.coefficients)[1]
         self._df_residual = max(objective.response.n_rows - (len(self._kept) - table.shape[1]), 1)
         self._least_squares = max(_LEAST_SQUARES_SHARE * objective.magnitude, TINY)
 
     def at(self, logs: Floats) -> Evaluation | None:
         """The result is None where the penalised problem is singular."""
-        parts, fitted = np.exp(logs)[:, None] * self.table, self._solution.weights
+        parts, fitted = np.exp(logs)[:, None] * self.table, self._solution.coefficients
         strengths = parts.sum(axis=0)
         penalty = Penalty.on(self._mapping, strengths)
-        if (factor := cholesky(penalty.added_to(self._gram), self._kept)) is None:
+        if (cholesky := by_cholesky(penalty.added_to(self._gram), self._kept)) is None:
             return None
-        step = factor.solve(self._score - penalty.value_and_pull(fitted)[1])
-        coefficients, root = self._mapping @ (fitted + step), self._mapping @ factor.root
+        step = cholesky.solve(self._score - penalty.value_and_pull(fitted)[1])
+        coefficients, root = self._mapping @ (fitted + step), self._mapping @ cholesky.root
         unpenalised = self._solution.pearson - 2 * step @ self._score + step @ self._gram @ step
         squares = max(float(unpenalised + strengths @ coefficients**2), self._least_squares)
-        value = float(self._misfit(squares) + factor.log_determinant - np.log(strengths).sum())
+        value = float(self._misfit(squares) + cholesky.log_determinant - np.log(strengths).sum())
         covariance = root @ root.T
         derivatives = self._derivatives(parts, coefficients, covariance, squares)
         return Evaluation(logs, value, *derivatives, squares, coefficients, covariance)

@@ -13,8 +13,8 @@ _RUN = 16
 _ENOUGH = (24, 6, 2)
 
 
-class Sample(NamedTuple):
-    """`counts` says how much each row counts, where they differ. If `is_thorough`, no weight lacks rows in it."""
+class Stratified(NamedTuple):
+    """`counts` says how much each row counts, where they differ. If `is_thorough`, no coefficient lacks rows in it."""
 
     rows: Ints
     counts: Floats | None
@@ -29,12 +29,12 @@ def spread_rows(n_rows: int, n_sampled: int) -> Ints:
     return np.asarray((firsts[:, None] + np.arange(_RUN)).ravel())
 
 
-def stratified(design: Design, n_sampled: int) -> Sample:
-    """A few rows decide some weights, so those are all taken."""
+def stratified(design: Design, n_sampled: int) -> Stratified:
+    """A few rows decide some coefficients, so those are all taken."""
     rows = spread_rows(design.n_rows, n_sampled)
     cells, curves = _cells(design), _curves(design)
     if not (cells or curves):
-        return Sample(rows, None, False)
+        return Stratified(rows, None, False)
     counts = [np.bincount(cell[rows], minlength=size) for cell, size in cells]
     ordered = [np.sort(x[rows]) for x in curves]
     for enough in _ENOUGH:
@@ -47,10 +47,12 @@ def stratified(design: Design, n_sampled: int) -> Sample:
     for x, own in zip(curves, ordered, strict=True):
         scarce |= (x < own[enough]) | (x > own[-1 - enough])
     if not 0 < np.count_nonzero(scarce) <= 2 * len(rows):
-        return Sample(rows, None, False)
+        return Stratified(rows, None, False)
     common, extra = rows[~scarce[rows]], np.flatnonzero(scarce)
     share = len(common) / (design.n_rows - len(extra))
-    return Sample(np.append(common, extra), np.repeat([1.0, share], [len(common), len(extra)]), enough == _ENOUGH[0])
+    return Stratified(
+        np.append(common, extra), np.repeat([1.0, share], [len(common), len(extra)]), enough == _ENOUGH[0]
+    )
 
 
 def _cells(design: Design) -> list[tuple[Ints, int]]:

@@ -1,4 +1,4 @@
-"""Proof that some weights are infinite.
+"""Proof that some coefficients are infinite.
 
 A separated fit seems to converge, so this is tested apart from the stopping rule. The proof is a direction that
 moves some rows' means towards their targets, which lie at the end of the range, and leaves every other row alone.
@@ -15,7 +15,7 @@ from glmserve.core.solvers.solution import Separation
 
 
 def find_separation(design: Design, response: Response, link: Link, step: Floats, free: Ints) -> Separation | None:
-    """Look for such a direction near a Newton step, among the `free` weights."""
+    """Look for such a direction near a Newton step, among the `free` coefficients."""
     y, present = response.y, response.present
     falling, rising = link.limits
     if not (np.isfinite(falling) or np.isfinite(rising)):

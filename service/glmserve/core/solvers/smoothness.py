@@ -11,7 +11,7 @@ from scipy.linalg import null_space
 from glmserve.core.arrays import Floats, Ints, kron
 from glmserve.core.bases.factors import Factor
 from glmserve.core.design.terms import Terms
-from glmserve.core.solvers.factorisation import cholesky
+from glmserve.core.solvers.factorisation import by_cholesky
 from glmserve.core.solvers.objective import Objective
 from glmserve.core.solvers.penalty import Penalty
 from glmserve.core.solvers.reml_criterion import Criterion, Evaluation
@@ -24,7 +24,7 @@ _MOST_LEAPS = 3  # each of two valleys can look the deeper in the other's workin
 
 
 class Roughness(NamedTuple):
-    """One smoothness λ of a term: it adds λ·Σ valuesⱼ·wⱼ² over the reported weights at `functions`."""
+    """One smoothness λ of a term: it adds λ·Σ valuesⱼ·wⱼ² over the reported coefficients at `functions`."""
 
     term: str
     functions: Ints
@@ -103,7 +103,7 @@ class Reml:
 
 
 def shape_constraints(terms: Terms) -> Floats:
-    """Rows a, in conditioned weights, for each of which a·weights ≥ 0 must hold."""
+    """Rows a, in conditioned coefficients, for each of which a·coefficients ≥ 0 must hold."""
     rows = [np.empty((0, terms.layout.n_functions))]
     for term in terms.terms:
         bases, span = [terms.bases[part.basis] for part in term.components], terms.layout.functions[term.name]
@@ -116,21 +116,21 @@ def shape_constraints(terms: Terms) -> Floats:
 
 
 def constrained(objective: Objective, solution: Solution, constraints: Floats) -> tuple[Solution, Floats]:
-    """The best weights that keep the constraints, and the root of the inverse within those that bind.
+    """The best coefficients that keep the constraints, and the root of the inverse within those that bind.
 
     Each step is a quadratic programme, solved as the non-negative least squares of its dual. The covariance stays
     that of the free fit, since a flat stretch is not known to be flat.
     """
-    kept, weights = np.flatnonzero(solution.factor.root.any(axis=1)), solution.weights
+    kept, coefficients = np.flatnonzero(solution.cholesky.root.any(axis=1)), solution.coefficients
     if solution.separation is not None:
         objective = replace(objective, response=objective.response.repeated(~solution.separation.rows))
-    point, factor, feasible = objective.at(weights, "expected"), solution.factor, False
+    point, cholesky, feasible = objective.at(coefficients, "expected"), solution.cholesky, False
     for iteration in range(1, 201):
         assert point.gram is not None and objective.penalty is not None
-        factor = cholesky(objective.penalty.added_to(point.gram), kept) or factor
-        free, sides = factor.solve(point.score), constraints @ factor.root
+        cholesky = by_cholesky(objective.penalty.added_to(point.gram), kept) or cholesky
+        free, sides = cholesky.solve(point.score), constraints @ cholesky.root
         sizes = np.linalg.norm(sides, axis=1) + 1e-300
-        slack = constraints @ (point.weights + free) / sizes
+        slack = constraints @ (point.coefficients + free) / sizes
         unit = max(-slack.min(), 1e-300)
         system = np.vstack([(sides / sizes[:, None]).T, -np.minimum(slack / unit, 1e6)])
         aim = np.eye(len(system))[-1]
@@ -138,14 +138,14 @@ def constrained(objective: Objective, solution: Solution, constraints: Floats) -
             scipy.optimize.nnls(system, aim, maxiter=100 * len(slack))[0] if slack.min() < 0 else np.zeros(len(slack))
         )
         gap = system @ pushes - aim
-        step = free - factor.root @ gap[:-1] * unit / gap[-1]
+        step = free - cholesky.root @ gap[:-1] * unit / gap[-1]
         if feasible and step @ point.score <= 1e-13 * point.loss + 1e-26 * objective.magnitude:
-            root = factor.root @ null_space(sides[pushes > 0]) if pushes.any() else factor.root
-            changes = {"deviance": point.deviance, "pearson": point.pearson, "information": point.gram}
+            root = cholesky.root @ null_space(sides[pushes > 0]) if pushes.any() else cholesky.root
+            found = replace(solution, coefficients=point.coefficients, cholesky=cholesky, information=point.gram)
             iterations = solution.iterations + iteration
-            return replace(solution, weights=point.weights, factor=factor, iterations=iterations, **changes), root  # type: ignore[arg-type]
+            return replace(found, deviance=point.deviance, pearson=point.pearson, iterations=iterations), root
         for length in 0.5 ** np.arange(40):
-            trial = objective.at(point.weights + length * step, "expected")
+            trial = objective.at(point.coefficients + length * step, "expected")
             if trial.loss <= point.loss * (1 + 1e-13) or (not feasible and trial.loss < np.inf):
                 break
         point, feasible = trial, feasible or length == 1

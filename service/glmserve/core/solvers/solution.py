@@ -8,14 +8,14 @@ from typing_extensions import TypedDict
 from glmserve.core.arrays import Bools, Floats
 from glmserve.core.families.base import Family
 from glmserve.core.solvers.controls import Step
-from glmserve.core.solvers.factorisation import Factor
+from glmserve.core.solvers.factorisation import Cholesky
 from glmserve.core.solvers.penalty import Penalty
 from glmserve.core.solvers.rank import NullSpace
 
 
 @dataclass(frozen=True)
 class Separation:
-    """Rows whose means go to a limit as the weights go to infinity along `directions` (the first outruns the rest).
+    """Rows that reach a limit as the coefficients go to infinity along `directions` (the first outruns the rest).
 
     `null` holds every relation among the functions in the other rows.
     """
@@ -50,11 +50,11 @@ class Tuning:
 
 @dataclass(frozen=True)
 class Solution:
-    """Weights and factor are in conditioned coordinates. `on_boundary` says that a mean is at its range's end."""
+    """Coefficients and factor are in conditioned coordinates. `on_boundary` says that a mean is at its range's end."""
 
     family: Family
-    weights: Floats
-    factor: Factor
+    coefficients: Floats
+    cholesky: Cholesky
     deviance: float
     pearson: float
     iterations: int
@@ -62,12 +62,14 @@ class Solution:
     separation: Separation | None = None
     on_boundary: bool = False
     information: Floats | None = None  # XᵀWX, with no penalty
-    zeros: Bools | None = None  # the reported weights that a lasso set to 0
+    zeros: Bools | None = None  # the reported coefficients that a lasso set to 0
     tuning: Tuning = Tuning()
 
     @property
     def rank(self) -> int:
-        return len(self.weights) - len(self.aliasing.aliased) - (0 if self.zeros is None else int(self.zeros.sum()))
+        return (
+            len(self.coefficients) - len(self.aliasing.aliased) - (0 if self.zeros is None else int(self.zeros.sum()))
+        )
 
     @property
     def edf(self) -> float:

@@ -1,4 +1,4 @@
-"""Starting weights that give a valid mean in every row, for any link."""
+"""Starting coefficients that give a valid mean in every row, for any link."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -10,7 +10,7 @@ from scipy import sparse
 from glmserve.core.arrays import Floats, mean
 from glmserve.core.families.multinomial import Multinomial
 from glmserve.core.solvers.controls import Controls
-from glmserve.core.solvers.factorisation import Factor, cholesky
+from glmserve.core.solvers.factorisation import Cholesky, by_cholesky
 from glmserve.core.solvers.newton import minimise
 from glmserve.core.solvers.objective import Objective
 from glmserve.core.solvers.penalty import Penalty
@@ -20,14 +20,14 @@ _SAMPLE_SHARE, _LEAST_SAMPLE = 16, 4096
 
 
 class Start(NamedTuple):
-    weights: Floats
-    factor: Factor | None = None
+    coefficients: Floats
+    cholesky: Cholesky | None = None
 
 
 def level_start(objective: Objective, constant: Floats | None) -> Floats:
-    """The null model's weights, or near them."""
-    n_weights = objective.n_outputs * objective.design.layout.n_functions
-    return np.zeros(n_weights) if constant is None else objective.level_weights(constant)
+    """The null model's coefficients, or near them."""
+    n_coefficients = objective.n_outputs * objective.design.layout.n_functions
+    return np.zeros(n_coefficients) if constant is None else objective.level_coefficients(constant)
 
 
 def find_start(objective: Objective, constant: Floats | None) -> Start | None:
@@ -36,14 +36,14 @@ def find_start(objective: Objective, constant: Floats | None) -> Start | None:
     n_sampled = max(design.n_rows // _SAMPLE_SHARE, _LEAST_SAMPLE, 30 * design.layout.n_functions)
     bounded = objective.is_bounded
     if design.n_rows >= 4 * n_sampled and (start := _from_sample(objective, constant, level, n_sampled)):
-        if not bounded or objective.at(start.weights).loss < np.inf:
+        if not bounded or objective.at(start.coefficients).loss < np.inf:
             return start
-        candidates = [level + share * (start.weights - level) for share in (0.9, 0.5, 0)]
+        candidates = [level + share * (start.coefficients - level) for share in (0.9, 0.5, 0)]
     elif isinstance(objective.family, Multinomial) or (objective.is_canonical and constant is not None and not bounded):
         return Start(level)
     else:
         candidates = [level, *_from_targets(objective)]
-    losses = [objective.at(weights).loss for weights in candidates]
+    losses = [objective.at(coefficients).loss for coefficients in candidates]
     if min(losses) < np.inf:
         return Start(candidates[int(np.argmin(losses))])
     return _most_central(objective) if bounded else None
@@ -70,13 +70,13 @@ def _from_sample(objective: Objective, constant: Floats | None, level: Floats, n
     sample = replace(sample, penalty=penalty)
     # The sample's own error is ten times this, and less where rows were added.
     tolerance = 0.1 * len(level) / n_sampled * (share if is_thorough else 1)
-    outcome = minimise(sample, start.weights, sample.factoriser(), tolerance=tolerance, covariance=False)
+    outcome = minimise(sample, start.coefficients, sample.factoriser(), tolerance=tolerance, covariance=False)
     if not outcome.converged:
         return None
-    gram = sample.at(outcome.point.weights, "expected").gram
+    gram = sample.at(outcome.point.coefficients, "expected").gram
     scale = objective.response.total_weight / response.total_weight
-    factor = None if gram is None else cholesky(penalty.added_to(gram) * scale, np.arange(len(level)))
-    return Start(outcome.point.weights, factor)
+    cholesky = None if gram is None else by_cholesky(penalty.added_to(gram) * scale, np.arange(len(level)))
+    return Start(outcome.point.coefficients, cholesky)
 
 
 def _from_targets(objective: Objective) -> list[Floats]:
@@ -91,13 +91,13 @@ def _from_targets(objective: Objective) -> list[Floats]:
     gram = design.gram(weight)
     live = np.flatnonzero(gram.diagonal() > 0)
     gram[live, live] *= 1 + 1e-10
-    factor = cholesky(gram, live)
+    cholesky = by_cholesky(gram, live)
     aim = eta if response.offset is None else eta - response.offset
-    return [] if factor is None else [factor.solve(design.sums(weight * aim)[:, 0])]
+    return [] if cholesky is None else [cholesky.solve(design.sums(weight * aim)[:, 0])]
 
 
 def _most_central(objective: Objective) -> Start | None:
-    """The weights that keep η furthest inside its range, by linear programming. A last resort, for small designs."""
+    """The coefficients that keep η furthest inside its range, by linear programming, for a small design."""
     design, (low, high) = objective.design, objective.eta_range
     if design.n_rows * design.layout.n_functions > 2_000_000:
         return None

@@ -22,7 +22,7 @@ from glmserve.schemas.stored import StoredModel
 _MOST_NUMBERS = 500_000
 
 
-class Formula:
+class ModelGraph:
     def __init__(self, model: StoredModel, limits: Limits) -> None:
         self._model, self._limits, self._size = model, limits, 0
         variables = [*model.terms.variables, *model.spec.offsets]
@@ -52,7 +52,7 @@ class Formula:
         spec, link, (low, high) = self._model.spec, fit.family.link, fit.family.eta_range
         offsets = [] if spec.offset is None else [self._values[spec.offset].node]
         offsets += [] if spec.exposure is None else [graph.log(self._values[spec.exposure].node)]
-        eta = graph.total([*self._etas(fit.weights), *offsets])
+        eta = graph.total([*self._etas(fit.coefficients), *offsets])
         high = min(high, 709) if link.name == "log" else high
         within = [eta >= low] * bool(low > -np.inf) + [eta <= high] * bool(high < np.inf)
         mean = graph.provided(within, link.described(eta))
@@ -70,7 +70,7 @@ class Formula:
         def largest(nodes: list[Node]) -> Node:
             return reduce(lambda a, b: graph.apply("greatest", a, b), nodes)
 
-        etas, never = [graph.number(0), *self._etas(fit.weights)], -1e300
+        etas, never = [graph.number(0), *self._etas(fit.coefficients)], -1e300
         is_answered = graph.provided([*known, *map(graph.is_finite, etas[1:])], graph.ONE)
         for direction in fit.directions.T:  # a class that falls behind along an infinite direction has probability 0
             speeds = [graph.number(0), *self._etas(direction)]
@@ -87,10 +87,10 @@ class Formula:
         self._count(basis.size * len(basis.inputs))
         return basis.describe([self._values[variable] for variable in basis.inputs], form)
 
-    def _etas(self, weights: Floats) -> list[Node]:
-        """One for each linear predictor that the conditioned weights hold."""
+    def _etas(self, coefficients: Floats) -> list[Node]:
+        """One for each linear predictor that the conditioned coefficients hold."""
         layout, etas = self._model.terms.layout, []
-        for stored in map(layout.to_stored, weights.reshape(-1, layout.n_functions)):
+        for stored in map(layout.to_stored, coefficients.reshape(-1, layout.n_functions)):
             addends = []
             for slot in sorted(layout.slots.values(), key=lambda slot: slot.functions.start):
                 factors = [
@@ -127,12 +127,12 @@ def _column(name: str, model: StoredModel) -> Value:
     return Value(node, kind, None, convention.categories, convention.has_local_times)
 
 
-def _combined(factors: Sequence[Described], index: Node | None, weights: Floats) -> Node:
-    """`weights` is by the pieces of the factors before these, and then by the products of these factors' columns."""
+def _combined(factors: Sequence[Described], index: Node | None, coefficients: Floats) -> Node:
+    """`coefficients` has a row for each piece of the earlier factors, and a column for each product of these."""
     if not factors:
-        return graph.lookup(index, weights[:, 0])
-    first, n_earlier = factors[0], len(weights)
-    by_column = weights.reshape(n_earlier, first.size, -1).swapaxes(0, 1).reshape(first.size, -1)
+        return graph.lookup(index, coefficients[:, 0])
+    first, n_earlier = factors[0], len(coefficients)
+    by_column = coefficients.reshape(n_earlier, first.size, -1).swapaxes(0, 1).reshape(first.size, -1)
     multiples = (
         first.by_piece(by_column).reshape(first.n_pieces, len(first.values), n_earlier, -1).transpose(1, 2, 0, 3)
     )

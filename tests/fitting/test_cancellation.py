@@ -15,7 +15,7 @@ from glmserve.core.families.links import LINKS, Mean
 from glmserve.core.families.negative_binomial import NegativeBinomial
 from glmserve.core.families.poisson import Poisson
 from glmserve.core.families.response import Response
-from glmserve.core.families.stirling import log_gamma_peak, log_gamma_peak_derivatives
+from glmserve.core.families.stirling import gamma_peak, log_gamma_peak
 from glmserve.core.families.tweedie import Tweedie
 from harness import statistics
 
@@ -65,7 +65,7 @@ def test_the_gamma_peak_is_exact_on_both_sides_of_its_series():
     expected = [float(v * log(v) - v - loggamma(v)) for v in map(mpf, x)]
     assert log_gamma_peak(x) == pytest.approx(expected, rel=0, abs=5e-14)
     derivatives = [(float(log(v) - mpmath.psi(0, v)), float(1 / v - mpmath.psi(1, v))) for v in map(mpf, x)]
-    np.testing.assert_allclose(log_gamma_peak_derivatives(x).T, derivatives, rtol=1e-13)
+    np.testing.assert_allclose((gamma_peak(x)[1:] / [x, x * x]).T, derivatives, rtol=1e-13)
 
 
 @pytest.mark.parametrize("family", POSITIVE + COUNTS + TWEEDIES, ids=named)

@@ -5,10 +5,11 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from glmserve.core.families.base import Family
 from glmserve.core.families.links import LINKS
 from glmserve.core.families.registry import FAMILIES, make_family
 
-PAIRS = [(family, link) for family, kind in FAMILIES.items() for link in kind.links if family != "multinomial"]
+PAIRS = [(family, link) for family, kind in FAMILIES.items() for link in kind.links if issubclass(kind, Family)]
 MEANS = np.array([0.15, 0.4, 0.55, 0.8])
 
 

@@ -14,8 +14,8 @@ from glmserve.core.formulas.atoms import TrainingRows
 from glmserve.core.formulas.formula import read_formula
 from glmserve.core.frame import Frame
 from glmserve.core.limits import Limits
-from glmserve.core.solvers.glm import fit_glm
-from glmserve.core.solvers.objective import Objective
+from glmserve.core.solvers.glm_objective import GlmObjective
+from glmserve.core.solvers.iteration import iterate
 
 N_ROWS = 1031
 TERMS = [
@@ -66,7 +66,9 @@ def test_block_size_and_caching_change_no_fit(rng, monkeypatch, family):
     def solution():
         response = Response(frame.numbers("y"), frame.numbers("z"))
         with np.errstate(all="ignore"):
-            return fit_glm(Objective(Design.of(terms.layout, frame), response, make_family(family)), terms.constant)[1]
+            return iterate(GlmObjective(Design.of(terms.layout, frame), response, make_family(family)), terms.constant)[
+                1
+            ]
 
     whole = solution()
     monkeypatch.setattr(design_module, "block_rows", lambda *_: 50)

@@ -72,6 +72,15 @@ class Model:
         return {summaries.name_of(row): row["estimate"] for row in self.coefficients}
 
     @property
+    def parts(self) -> "dict[str, list[Coefficient]]":
+        """The coefficients of the parts other than the mean, such as `dispersion` and `zero`."""
+        return {name: part["coefficients"] for name, part in _only(self.reply["fits"]).get("parts", {}).items()}
+
+    @property
+    def thresholds(self) -> "list[Coefficient]":
+        return _only(self.reply["fits"]).get("thresholds", [])
+
+    @property
     def statistics(self) -> "Statistics":
         return _only(self.reply["fits"])["statistics"]
 

@@ -6,7 +6,8 @@ from typing import Any
 
 _MOST_ROWS = 200
 _STARS = ((0.001, "***"), (0.01, "**"), (0.05, "*"), (0.1, "."))
-_MEASURES = ("n_rows", "deviance", "null_deviance", "rmse", "mae", "gini", "log_loss", "auc", "accuracy")
+_PARTS = {"dispersion": "Log of the dispersion", "zero": "Log odds of a zero", "nu": "Log of nu"}
+_MEASURES = ("n_rows", "deviance", "null_deviance", "rmse", "mae", "gini", "loss", "log_loss", "auc", "accuracy")
 
 
 def printable(text: str) -> str:
@@ -15,7 +16,8 @@ def printable(text: str) -> str:
 
 
 def name_of(coefficient: Mapping[str, Any]) -> str:
-    return f"{coefficient['name']} ({coefficient['class']})" if "class" in coefficient else str(coefficient["name"])
+    label = next((coefficient[key] for key in ("class", "quantile", "part") if key in coefficient), None)
+    return str(coefficient["name"]) if label is None else f"{coefficient['name']} ({label})"
 
 
 def _figure(value: float | None, digits: int = 5) -> str:
@@ -49,9 +51,23 @@ def of_warnings(notices: Sequence[Mapping[str, Any]]) -> list[str]:
     return [line for notice in notices for line in _wrapped(f"{notice['message']} [{notice['code']}]", "Warning: ")]
 
 
+def _coefficients(title: str, part: Mapping[str, Any]) -> list[str]:
+    rows = [["", "Estimate", "Std. Error", "Statistic", "p-value", ""]]
+    for row in part["coefficients"][:_MOST_ROWS]:
+        estimate = _figure(row["estimate"]) if row["status"] == "ok" else row["status"]
+        band = f" {row['level']}" if row["level"] and row["level"] not in row["name"] else ""
+        numbers = [estimate, _figure(row["std_error"], 4), _figure(row["statistic"], 4), *_p_value(row["p_value"])]
+        rows.append([name_of(row) + band, *numbers])
+    n_more = len(part["coefficients"]) - _MOST_ROWS
+    smooths = [
+        f"{printable(name_of(term))}: edf {term['edf']:.2f}" for term in part.get("terms", ()) if term["smoothness"]
+    ]
+    return ["", f"{title}:", *_table(rows), *[f"… and {n_more:,} more"] * (n_more > 0), *smooths]
+
+
 def of_model(model: Mapping[str, Any]) -> str:
     spec = model["spec"]
-    terms = " + ".join(term["name"] for term in model["terms"]) or "1"
+    terms = " + ".join(term["name"] for term in model["terms"] if "part" not in term) or "1"
     lines = [
         f"Model:   {model['model_id']}",
         *_wrapped(spec.get("formula") or f"{', '.join(model['fits'])} ~ {terms}", "Formula: "),
@@ -59,29 +75,13 @@ def of_model(model: Mapping[str, Any]) -> str:
         + (f", event {printable(str(spec['positive']))}" if "positive" in spec else ""),
     ]
     for target, fit in model["fits"].items():
-        rows, figures = [["", "Estimate", "Std. Error", "Statistic", "p-value", ""]], fit["statistics"]
-        for row in fit["coefficients"][:_MOST_ROWS]:
-            estimate = _figure(row["estimate"]) if row["status"] == "ok" else row["status"]
-            band = f" {row['level']}" if row["level"] and row["level"] not in row["name"] else ""
-            rows.append(
-                [
-                    name_of(row) + band,
-                    estimate,
-                    _figure(row["std_error"], 4),
-                    _figure(row["statistic"], 4),
-                    *_p_value(row["p_value"]),
-                ]
-            )
-        n_more, robust = len(fit["coefficients"]) - _MOST_ROWS, spec["covariance"]["type"]
-        lines += [
-            "",
-            f"Coefficients of {printable(target)}" + (":" if robust == "model" else f", with {robust} errors:"),
-            *_table(rows),
-        ]
-        lines += [f"… and {n_more:,} more"] * (n_more > 0)
-        lines += [
-            f"{printable(term['name'])}: edf {term['edf']:.2f}" for term in fit.get("terms", ()) if term["smoothness"]
-        ]
+        figures, robust = fit["statistics"], spec["covariance"]["type"]
+        lines += _coefficients(
+            f"Coefficients of {printable(target)}" + f", with {robust} errors" * (robust != "model"), fit
+        )
+        lines += _coefficients("Thresholds", {"coefficients": fit["thresholds"]}) if "thresholds" in fit else []
+        for name, part in fit.get("parts", {}).items():
+            lines += _coefficients(_PARTS.get(name, name.capitalize()), part)
         lines += [
             "",
             f"Null deviance: {_figure(figures['null_deviance'])} on {figures['n_rows']:,} rows",
@@ -89,7 +89,7 @@ def of_model(model: Mapping[str, Any]) -> str:
             "freedom",
             _listed(
                 figures | fit.get("penalty", {}),
-                ("r_squared", "dispersion", "theta", "power", "strength", "aic", "bic", "iterations"),
+                ("r_squared", "dispersion", "theta", "power", "nu", "strength", "aic", "bic", "iterations"),
             ),
         ]
     return "\n".join(lines + [""] * bool(model["warnings"]) + of_warnings(model["warnings"]))
@@ -105,7 +105,7 @@ def of_diagnostics(reply: Mapping[str, Any]) -> str:
                 lines += _wrapped(f"{check['message']} {remedy}", f"{name:<18} {check['verdict']:<9} ")
         if "terms" in result:
             tests = (
-                [t["name"], str(t["df"]), _figure(t["statistic"], 4), *_p_value(t["p_value"])] for t in result["terms"]
+                [name_of(t), str(t["df"]), _figure(t["statistic"], 4), *_p_value(t["p_value"])] for t in result["terms"]
             )
             lines += ["", *_table([["Dropping", "Df", "Statistic", "p-value", ""], *tests])]
         for key, title in (("holdout", "Held out: "), ("cross_validation", "Cross-validated: ")):

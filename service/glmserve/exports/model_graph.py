@@ -1,4 +1,4 @@
-"""A stored model as a graph from its input columns to its means, following `Prediction.of` step by step."""
+"""A stored model as a graph from its input columns to its results, following `predicted` step by step."""
 
 from collections.abc import Iterator, Sequence
 from functools import cache, reduce
@@ -12,11 +12,13 @@ from glmserve.core.bases.base import Form
 from glmserve.core.errors import RefusalError
 from glmserve.core.expressions.description import Describer
 from glmserve.core.expressions.syntax import parse
+from glmserve.core.families.likelihood import FAR, Likelihood
+from glmserve.core.families.traits import MEAN
 from glmserve.core.frame import columns_behind
 from glmserve.core.graph import Described, Node, Value, where
 from glmserve.core.inference.fit import Fit
-from glmserve.core.levels import level_label
 from glmserve.core.limits import Limits
+from glmserve.core.solvers.predictors import Predictors
 from glmserve.schemas.stored import StoredModel
 
 _MOST_NUMBERS = 500_000
@@ -41,18 +43,22 @@ class ModelGraph:
 
     def _results(self, target: str, fit: Fit) -> Iterator[tuple[str, Node]]:
         known = [value.is_known for value in self._values.values()]
-        known += [abs(probe) <= 1 for column in fit.aliased_probes.T for probe in self._etas(column)]
-        if fit.family_name == "multinomial":
-            for label, probability in zip(fit.labels or (), self._probabilities(fit, known), strict=True):
-                yield f"{target}.probabilities.{level_label(label)}", probability
+        if isinstance(fit.family, Likelihood):
+            for (name, key, _), node in zip(fit.family.outputs, self._outputs(fit, fit.family), strict=True):
+                yield f"{target}.{name}" + ("" if key is None else f".{key}"), graph.provided(known, node)
         else:
+            known += [abs(probe) <= 1 for column in fit.aliased_probes.T for probe in self._etas(fit, column)]
             yield f"{target}.mean", self._mean(fit, known)
 
+    def _offsets(self, part: str) -> list[Node]:
+        spec = self._model.spec
+        offset = spec.offset if part == MEAN else spec.parts[part].offset if part in spec.parts else None
+        offsets = [] if offset is None else [self._values[offset].node]
+        return offsets + ([graph.log(self._values[spec.exposure].node)] if spec.exposure and part == MEAN else [])
+
     def _mean(self, fit: Fit, known: list[Node]) -> Node:
-        spec, link, (low, high) = self._model.spec, fit.family.link, fit.family.eta_range
-        offsets = [] if spec.offset is None else [self._values[spec.offset].node]
-        offsets += [] if spec.exposure is None else [graph.log(self._values[spec.exposure].node)]
-        eta = graph.total([*self._etas(fit.coefficients), *offsets])
+        link, (low, high) = fit.family.link, fit.family.eta_range
+        eta = graph.total([*self._etas(fit, fit.coefficients), *self._offsets(MEAN)])
         high = min(high, 709) if link.name == "log" else high
         within = [eta >= low] * bool(low > -np.inf) + [eta <= high] * bool(high < np.inf)
         mean = graph.provided(within, link.described(eta))
@@ -60,37 +66,38 @@ class ModelGraph:
             ends = np.array([-np.inf, np.inf])
             falling, rising = np.where((fit.family.eta_range == ends), link.to_mean(ends).value, np.nan)
             limit = graph.MISSING
-            for (side,) in map(self._etas, fit.directions.T[::-1]):
+            for (side,) in (self._etas(fit, own) for own in fit.directions.T[::-1]):
                 limit = where(side > 1, rising, where(side < -1, falling, limit))
-            for (probe,) in map(self._etas, fit.separated_probes.T):
+            for (probe,) in (self._etas(fit, own) for own in fit.separated_probes.T):
                 mean = where(abs(probe) > 1, limit, mean)
         return graph.provided([*known, graph.is_finite(eta)], mean)
 
-    def _probabilities(self, fit: Fit, known: list[Node]) -> list[Node]:
-        def largest(nodes: list[Node]) -> Node:
-            return reduce(lambda a, b: graph.apply("greatest", a, b), nodes)
-
-        etas, never = [graph.number(0), *self._etas(fit.coefficients)], -1e300
-        is_answered = graph.provided([*known, *map(graph.is_finite, etas[1:])], graph.ONE)
-        for direction in fit.directions.T:  # a class that falls behind along an infinite direction has probability 0
-            speeds = [graph.number(0), *self._etas(direction)]
-            speeds = [where(eta > never, speed, never) for eta, speed in zip(etas, speeds, strict=True)]
-            lead = largest(speeds)
-            etas = [where(speed < lead - 1, never, eta) for eta, speed in zip(etas, speeds, strict=True)]
-        top = largest(etas)
-        odds = [graph.exp(eta - top) for eta in etas]
-        share = is_answered / graph.total(odds)
-        return [own * share for own in odds]
+    def _outputs(self, fit: Fit, likelihood: Likelihood) -> list[Node]:
+        pairs = zip(self._etas(fit, fit.coefficients), likelihood.predictors, strict=True)
+        etas, (low, high) = [graph.total([eta, *self._offsets(part)]) for eta, (part, _) in pairs], likelihood.eta_range
+        valid = [
+            *map(graph.is_finite, etas),
+            *[etas[0] >= low] * bool(low > -np.inf),
+            *[etas[0] <= high] * bool(high < np.inf),
+        ]
+        arguments = likelihood.arguments(etas)
+        for direction in fit.directions.T:
+            arguments = likelihood.described_at_limit(arguments, likelihood.arguments(self._etas(fit, direction)))
+        estimable = [[abs(probe) <= 1 for probe in self._etas(fit, column)] for column in fit.aliased_probes.T]
+        outputs = likelihood.described_if_estimable(
+            arguments, [[own[k] for own in estimable] for k in range(len(etas))]
+        )
+        return [graph.provided([*valid, abs(own) < FAR], own) for own in outputs]
 
     def _describe(self, position: int, form: Form) -> list[Described]:
-        basis = self._model.terms.bases[position]
+        basis = self._model.terms.joint.bases[position]
         self._count(basis.size * len(basis.inputs))
         return basis.describe([self._values[variable] for variable in basis.inputs], form)
 
-    def _etas(self, coefficients: Floats) -> list[Node]:
+    def _etas(self, fit: Fit, coefficients: Floats) -> list[Node]:
         """One for each linear predictor that the conditioned coefficients hold."""
-        layout, etas = self._model.terms.layout, []
-        for stored in map(layout.to_stored, coefficients.reshape(-1, layout.n_functions)):
+        layout, etas = self._model.terms.joint.layout, []
+        for stored in Predictors(self._model.terms, fit.family).stored(coefficients):
             addends = []
             for slot in sorted(layout.slots.values(), key=lambda slot: slot.functions.start):
                 factors = [

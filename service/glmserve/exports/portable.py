@@ -17,13 +17,19 @@ from glmserve.core.design.terms import Terms
 from glmserve.core.errors import RefusalError, quote
 from glmserve.core.expressions.summaries import summarises
 from glmserve.core.expressions.syntax import parse
+from glmserve.core.families.registry import make_family
+from glmserve.core.families.traits import MEAN, THRESHOLD
 from glmserve.core.frame import Frame, columns_behind
+from glmserve.core.inference.estimation import tables_of
 from glmserve.core.inference.fit import Fit
 from glmserve.core.limits import Limits
 from glmserve.core.options import describe
+from glmserve.core.solvers.predictors import Predictors
 from glmserve.schemas.exports import ExportedModel
-from glmserve.schemas.fit import Model
+from glmserve.schemas.fit import MOST_CLASSES, Model
 from glmserve.schemas.stored import FORMAT, StoredModel, upgraded
+
+_MOST_MODEL_PARTS = 8
 
 
 def as_json(model: StoredModel, reply: bytes) -> bytes:
@@ -49,15 +55,20 @@ def from_json(export: ExportedModel, limits: Limits) -> tuple[StoredModel, Model
         )
     given = export.reply
     try:
-        limits.check("max_terms", len(export.model["terms"]["bases"]) // MOST_PARTS, "The model has {} terms or more")
+        for terms in (export.model["terms"], *export.model["terms"].get("parts", {}).values()):
+            limits.check("max_terms", len(terms["bases"]) // MOST_PARTS, "The model has {} terms or more")
         reply = TypeAdapter(Model).validate_python(given, extra="forbid")
         model = StoredModel.model_validate(
             given := upgraded(export.model, export.version), context=_array, extra="forbid"
         )
-        _check_terms(model.terms, limits)
-        _check_names(model, reply, limits)
+        require(len(model.terms.parts) <= _MOST_MODEL_PARTS, "the model has too many parts")
+        require(not any(own.parts for own in model.terms.parts.values()), "a part has parts of its own")
+        for own in (model.terms, *model.terms.parts.values()):
+            _check_terms(own, limits)
         for fit in model.fits.values():
             _check_fit(fit, model)
+        _check_names(model, reply, limits)
+        for fit in model.fits.values():
             _check_coefficients(fit, model.terms)
     except ValidationError as error:
         raise _invalid(describe(error, given)) from None
@@ -118,27 +129,27 @@ def _check_names(model: StoredModel, reply: Model, limits: Limits) -> None:
         columns_behind(model.spec.roles, columns, limits)
         for variable in {*model.terms.variables, *model.spec.offsets} - {*columns, *model.definitions}:
             require(not summarises(parse(variable, limits)), f"{quote(variable)} lacks its definition")
-        for basis in model.terms.bases:
+        for basis in model.terms.joint.bases:
             basis.read(frame)
         for variable in model.spec.offsets:
             frame.numbers(variable)
     except RefusalError as error:
         raise _invalid(error.detail) from None
     require(model.ranges.keys() <= {*model.terms.variables}, "`ranges` names a column that is no input")
-    names = [function.name for function in model.terms.functions]
     for target, fit in model.fits.items():
-        listed = reply["fits"][target]["coefficients"]
-        require(
-            [row["name"] for row in listed] == names * _n_outputs(fit), "the coefficients are not the model's functions"
-        )
-        shown = np.array([row["estimate"] for row in listed], np.float64)
+        predictors, tables = Predictors(model.terms, fit.family), tables_of(reply["fits"][target])
+        places = np.concatenate([predictors.tables[part] for part in tables])
+        listed = [row for rows in tables.values() for row in rows]
+        names = [predictors.functions[place].name for place in places.tolist()]
+        require([row["name"] for row in listed] == names, "the coefficients are not the model's functions")
+        shown = np.array([row["estimate"] for row in listed], np.float64)[np.argsort(places)]
         require(shown.shape == fit.estimates.shape, "`estimates` has the wrong size")
         require(((shown == fit.estimates) | np.isnan(shown)).all(), "the coefficients are not the model's `estimates`")
 
 
 def _check_coefficients(fit: Fit, terms: Terms) -> None:
     """Predictions use `weights`, and people read `estimates`. Aliasing leaves the two free to differ."""
-    reporting = terms.reporting_for(_n_outputs(fit))
+    reporting = Predictors(terms, fit.family).reporting
     gaps, rounding = (
         np.abs(reporting @ fit.coefficients - fit.estimates),
         abs(reporting).sum(axis=1) * np.abs(fit.coefficients).max(),
@@ -146,28 +157,39 @@ def _check_coefficients(fit: Fit, terms: Terms) -> None:
     require(fit.aliased_probes.size or not (gaps > 1e-6 * rounding).any(), "the `weights` are not the `estimates`")
 
 
-def _n_outputs(fit: Fit) -> int:
-    return len(fit.labels or ()) - 1 if fit.family_name == "multinomial" else 1
-
-
 def _check_fit(fit: Fit, model: StoredModel) -> None:
-    n_coefficients = model.terms.layout.n_functions * _n_outputs(fit)
-    require((fit.family_name, fit.link) == (model.spec.family, model.spec.link), "a fit's family is not the `spec`'s")
-    require(fit.nuisance is None or fit.family.nuisance == fit.nuisance > 0, "a fit's `shape` is out of range")
-    require(fit.family_name != "tweedie" or 1 < (fit.nuisance or 0) < 2, "a Tweedie fit needs its power")
-    is_classifier = fit.labels is not None and len({type(label) is str for label in fit.labels}) == 1
-    if fit.family_name == "multinomial" or fit.labels is not None:
-        require(
-            is_classifier and len({*(fit.labels or ())}) == _n_outputs(fit) + 1 > 1, "a fit's `labels` do not suit it"
-        )
+    spec, variant, labels = model.spec, fit.variant, fit.labels or ()
+    is_alike = (fit.family_name, fit.link, variant.model_copy(update={"calibration": ()})) == (
+        spec.family,
+        spec.link,
+        spec.variant,
+    )
+    require(is_alike, "a fit's family is not the `spec`'s")
+    if spec.method.family.has_classes or fit.labels is not None:
+        is_of_one_kind = len({type(label) is str for label in labels}) == 1
+        most = MOST_CLASSES if spec.method.family.has_classes else 2
+        require(is_of_one_kind and 2 <= len({*labels}) == len(labels) <= most, "a fit's `labels` do not suit it")
+    require(all(0 < value < np.inf for value in variant.calibration), "a fit's `calibration` is out of range")
+    family, parts = fit.family, {part for part, _ in fit.family.predictors} - {MEAN}
+    require(parts <= model.terms.parts.keys() <= parts | {THRESHOLD}, "the model's parts are not its family's")
+    require(model.terms.has_intercept or not family.thresholds, "thresholds need an intercept")
+    require(fit.nuisance is None or family.nuisance == fit.nuisance > 0, "a fit's `shape` is out of range")
+    is_power = "power" in make_family(fit.family_name).abilities and (fit.nuisance or not parts)
+    require(not is_power or 1 < (fit.nuisance or 0) < 2, "a Tweedie fit needs its power")
+    n_coefficients = Predictors(model.terms, family).size
     require(
-        all(value is None or 0 <= value < np.inf for value in (fit.dispersion, fit.noise, fit.df)),
+        all(
+            value is None or 0 <= value < np.inf
+            for value in (fit.dispersion, fit.noise, fit.df, fit.n_rows, fit.df_residual)
+        ),
         "a variance is negative",
     )
     for name, array in fit:
         if isinstance(array, np.ndarray):
+            stored = Fit.model_fields[name].serialization_alias or name
             n_axes = 1 if name in ("coefficients", "estimates", "smoothing") else 2
             require(
-                array.ndim == n_axes and len(array) == n_coefficients >= array.shape[-1], f"`{name}` has the wrong size"
+                array.ndim == n_axes and len(array) == n_coefficients >= array.shape[-1],
+                f"`{stored}` has the wrong size",
             )
-            require(name in ("estimates", "robust_root") or np.isfinite(array).all(), f"`{name}` has a gap")
+            require(name in ("estimates", "robust_root") or np.isfinite(array).all(), f"`{stored}` has a gap")

@@ -1,23 +1,27 @@
 """POST /fit, and the models that it stores."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, NotRequired, Self
 
 from pydantic import Field, FiniteFloat, model_validator
 from typing_extensions import TypedDict
 
 from glmserve.core.bases.registry import BasisSpec
-from glmserve.core.errors import Notice, listing
-from glmserve.core.families.binomial import Binomial
+from glmserve.core.errors import Notice, RefusalError, listing
+from glmserve.core.families.abilities import Ability
 from glmserve.core.families.links import LinkName
-from glmserve.core.families.registry import FAMILIES, FamilyName
+from glmserve.core.families.registry import FAMILIES, FamilyName, make_family, title, why_not
+from glmserve.core.families.traits import DISPERSION, PLAIN, ZERO, Variant
 from glmserve.core.inference.covariance import MODEL_COVARIANCE, Covariance, covariance_variables
 from glmserve.core.inference.estimation import TargetFit
 from glmserve.core.inference.method import AUTO_SOLVER, Method, PenaltySpec, SolverSpec
-from glmserve.core.levels import Level
+from glmserve.core.levels import Level, level_label
 from glmserve.core.options import Positive, Variable
 from glmserve.schemas.data import Reading, Tags, WithData, one_or_many
+from glmserve.schemas.parts import PartModel, ZeroModel
 
-ConfidenceLevel = Annotated[FiniteFloat, Field(gt=0, lt=1)]
+Probability = Annotated[FiniteFloat, Field(gt=0, lt=1)]
+MOST_CLASSES = 100
 
 
 class FitSpec(Reading):
@@ -33,11 +37,21 @@ class FitSpec(Reading):
     """Whether to fit the bias weight, for the function that is 1 everywhere."""
     family: FamilyName = "gaussian"
     link: LinkName | None = None
-    """By default `identity` for gaussian, `logit` for the binomial families, and `log` for the rest."""
+    """By default `logit` for probabilities and classes, `log` for positive targets, and else `identity`."""
     theta: Positive | None = None
     """The negative binomial's θ, in the variance μ + μ²/θ. Estimated when left out."""
     power: FiniteFloat | None = Field(None, gt=1, lt=2)
     """Tweedie's p, in the variance φμᵖ. Estimated when left out."""
+    nu: Positive | None = None
+    """The degrees of freedom of `student_t`. Estimated when left out."""
+    quantile: Annotated[list[Probability], Field(min_length=1, max_length=99), one_or_many(float)] | None = None
+    """For the `quantile` family: one or several. Default 0.5."""
+    classes: list[Level] | None = Field(None, min_length=2, max_length=MOST_CLASSES)
+    """The classes of an `ordinal` or `multinomial` target, from the first to the last."""
+    dispersion_model: PartModel | None = None
+    """Gives log φ terms of its own, so that the spread can differ from row to row."""
+    zero_model: ZeroModel | None = None
+    """Gives the chance of 0 terms of its own."""
     dispersion: Positive | None = None
     """A known φ, in place of its estimate."""
     positive: Level | None = None
@@ -59,7 +73,7 @@ class FitSpec(Reading):
     penalty: PenaltySpec | None = None
     """None by default."""
     solver: SolverSpec = AUTO_SOLVER
-    level: ConfidenceLevel = 0.95
+    level: Probability = 0.95
     """Of the coefficients' intervals."""
     tags: Tags = Field(default=[])
     """For finding the model later, with `GET /models?tag=`."""
@@ -67,58 +81,102 @@ class FitSpec(Reading):
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         self.require_one_of("target", "formula")
-        kind = FAMILIES[self.family]
         if self.formula is not None and self.basis is not None:
             raise ValueError("`formula` takes the place of `basis`, so give only one of them.")
         if self.target and len(set(self.target)) < len(self.target):
             raise ValueError("`target` names a column twice.")
-        if self.link is not None and self.link not in kind.links:
-            raise ValueError(f"the {self.family} family takes the links {listing(kind.links)}, not '{self.link}'.")
-        needs = {
-            "theta": (self.family == "negative_binomial", "the negative_binomial family"),
-            "power": (self.family == "tweedie", "the tweedie family"),
-            "positive": (self.is_binomial, "the binomial families"),
-            "trials": (self.is_binomial, "the binomial families"),
-            "exposure": ((self.link or kind.default_link) == "log", "the log link; for another link use `offset`"),
-            "frequency": (self.covariance.type != "HAC", "rows in no order, so not with a HAC covariance"),
-            "offset": (self.family != "multinomial", "families with one linear predictor"),
-            "dispersion": (kind.estimates_dispersion or self.dispersion == 1, "families that would estimate it"),
-        }
-        if self.penalty is not None and self.penalty.type == "firth" and self.family not in ("binomial", "poisson"):
-            raise ValueError("Firth's `penalty` applies only to the binomial and poisson families.")
-        if self.covariance.type != "model" and (self.method.shrinkage or self.family == "multinomial"):
-            raise ValueError("a robust `covariance` does not apply to a ridge, a lasso or the multinomial family.")
-        if (
-            self.solver.type in ("lbfgs", "gradient_descent")
-            and self.penalty
-            and not self.method.can_do_without_a_matrix
-        ):
+        if self.classes and len({*map(level_label, self.classes)}) < len(self.classes):
+            raise ValueError("`classes` names a class twice.")
+        self._check_abilities()
+        family, named = self.method.family, title(self.family, self.variant)
+        if self.link is not None and self.link not in family.links:
+            raise ValueError(f"{named} takes the links {listing(family.links)}, not '{self.link}'.")
+        if self.exposure is not None and family.link.name != "log":
+            raise ValueError("`exposure` applies only to the log link; for another link use `offset`.")
+        if self.frequency is not None and self.covariance.type == "HAC":
+            raise ValueError("`frequency` applies only to rows in no order, so not with a HAC covariance.")
+        if self.covariance.type != "model" and self.method.shrinkage:
+            raise ValueError("a robust `covariance` does not apply to a ridge or a lasso.")
+        if self._is_by_descent and self.penalty and not self.method.can_do_without_a_matrix:
             raise ValueError(f"the {self.penalty.type} `penalty` needs the `direct` solver.")
-        for name, (applies, to_what) in needs.items():
-            if getattr(self, name) is not None and not applies:
-                raise ValueError(f"`{name}` applies only to {to_what}.")
         return self
 
     @property
+    def _is_by_descent(self) -> bool:
+        return self.solver.type in ("lbfgs", "gradient_descent")
+
+    def _check_abilities(self) -> None:
+        """The options that make the family are held against its name, and the rest against what they have made."""
+        zero, shrinkage = self.zero_model and self.zero_model.type, self.method.shrinkage
+        making: dict[Ability, object] = {
+            "theta": self.theta,
+            "power": self.power,
+            "nu": self.nu,
+            "quantile": self.quantile,
+            "classes": self.classes,
+            "trials": self.trials is not None or self.positive is not None,
+            "dispersion_model": self.dispersion_model,
+            "inflated": zero == "inflated",
+            "hurdle": zero == "hurdle",
+        }
+        using: dict[Ability, object] = {
+            "dispersion": self.dispersion and not (self.dispersion == 1 and make_family(self.family).is_discrete),
+            "firth": self.penalty and self.penalty.type == "firth",
+            "lasso": shrinkage and shrinkage.alpha,
+            "descent": self._is_by_descent,
+            "start": self.solver.start,
+        }
+        for asked, variant in ((making, PLAIN), (using, self.variant)):
+            for ability in filter(asked.get, asked):
+                if problem := why_not(ability, self.family, variant):
+                    raise ValueError(problem)
+        if self.theta and self.dispersion_model:
+            raise ValueError("a `dispersion_model` estimates 1/θ, so leave `theta` out.")
+
+    @property
     def is_binomial(self) -> bool:
-        return issubclass(FAMILIES[self.family], Binomial)
+        return FAMILIES[self.family].target == "event"
+
+    @property
+    def variant(self) -> Variant:
+        if not (self.zero_model or self.dispersion_model or self.quantile):
+            return PLAIN
+        return Variant(
+            zero_model=self.zero_model.type if self.zero_model else None,
+            has_dispersion_model=self.dispersion_model is not None,
+            quantiles=tuple(sorted({*(self.quantile or ())})),
+        )
+
+    @property
+    def parts(self) -> dict[str, PartModel]:
+        """Those that the request describes."""
+        return {part: own for part, own in ((DISPERSION, self.dispersion_model), (ZERO, self.zero_model)) if own}
+
+    def with_parts(self, parts: Mapping[str, PartModel]) -> Self:
+        return self.model_copy(update={f"{part}_model": own for part, own in parts.items()}) if parts else self
+
+    def require(self, ability: Ability) -> None:
+        if problem := why_not(ability, self.family, self.variant):
+            raise RefusalError("invalid_request", problem)
 
     @property
     def method(self) -> Method:
         return Method(
             self.family,
             self.link,
-            self.theta or self.power,
+            self.theta or self.power or self.nu,
             self.dispersion,
             self.covariance,
             self.level,
             self.penalty,
             self.solver,
+            self.variant,
         )
 
     @property
     def offsets(self) -> list[str]:
-        return [variable for variable in (self.offset, self.exposure) if variable is not None]
+        others = (part.offset for part in self.parts.values())
+        return [variable for variable in (self.offset, self.exposure, *others) if variable is not None]
 
     @property
     def roles(self) -> list[str]:
@@ -138,6 +196,7 @@ class FitRequest(FitSpec, WithData):
 
 class TermInfo(TypedDict):
     name: str
+    part: NotRequired[Annotated[str, Field(description="For a term that is not the mean's.")]]
     functions: list[str]
     learned: Annotated[dict[str, Any], Field(description="Knots, centres, levels and the like.")]
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -13,13 +14,12 @@ from glmserve.core.columns import Column
 from glmserve.core.design.design import Design
 from glmserve.core.diagnostics.subject import Subject
 from glmserve.core.errors import RefusalError
+from glmserve.core.families.traits import MEAN
 from glmserve.core.frame import Frame, columns_behind
-from glmserve.core.inference.classes import class_probabilities
-from glmserve.core.inference.prediction import Prediction
-from glmserve.core.levels import level_label
+from glmserve.core.inference.predicting import predicted
 from glmserve.workflows.scoring import design_rows
 
-_GRID, _MOST_LEVELS, _MOST_CURVES, _MOST_FUNCTIONS = 150, 25, 5, 40
+_GRID, _MOST_LEVELS, _MOST_CURVES, _MOST_FUNCTIONS, _MOST_OUTPUTS = 150, 25, 5, 40, 10
 
 
 class Curve(NamedTuple):
@@ -43,11 +43,15 @@ class Effect:
 
 class Effects:
     def __init__(self, subject: Subject) -> None:
-        self._subject, terms, frame = subject, subject.terms, subject.frame
+        self._subject, terms, frame = subject, subject.terms.joint, subject.frame
         behind = [columns_behind(basis.inputs, frame.columns, frame.limits) for basis in terms.bases]
         self._inputs_of = {
-            term.name: list(dict.fromkeys(name for part in term.components for name in behind[part.basis]))
-            for term in terms.terms
+            term.name if part == MEAN else f"{term.name} ({part})": list(
+                dict.fromkeys(name for own in term.components for name in behind[places[own.basis]])
+            )
+            for part in (MEAN, *subject.terms.parts)
+            for places in [subject.terms.basis_places(part)]
+            for term in subject.terms.of(part).terms
         }
         self.inputs = list(dict.fromkeys(name for names in self._inputs_of.values() for name in names))
         self._factors = {name for name in self.inputs if frame[name].type in ("text", "boolean")}
@@ -96,6 +100,7 @@ class Effects:
             return None
         own = [term for term in terms if self._inputs_of[term] == [name]]
         if labels is None and design.layout.n_functions < 5000:
+            design = self._subject.predictors.design_of(self._subject.member, design)
             functions = zip(self._subject.terms.functions, design.unconditioned().dense(), strict=True)
             effect.functions = dict([(f.name, row) for f, row in functions if f.term in own][:_MOST_FUNCTIONS])
         return effect if any(np.isfinite(curve.mean).any() for curve in effect.curves) else None
@@ -104,7 +109,7 @@ class Effects:
         """An input that shares a term with one other gets a curve for each of a few values of that."""
         pairs = (self._inputs_of[term] for term in terms if len(self._inputs_of[term]) == 2)
         partner = next((other for pair in pairs for other in pair if other != name), None)
-        if partner is None or self._subject.fit.family_name == "multinomial":
+        if partner is None or self._subject.family.told_apart_by or self._subject.family.has_classes:
             yield "", {}
             return
         sample, column = self._sample[partner], self._subject.frame[partner]
@@ -128,12 +133,10 @@ class Effects:
 
     def _curves(self, label: str, design: Design) -> list[Curve]:
         fit = self._subject.fit
-        if fit.family_name == "multinomial":
-            probabilities, _ = class_probabilities(fit, design, np.zeros(design.n_rows, bool))
-            return list(map(Curve, map(level_label, fit.labels or ()), probabilities))[:10]
-        prediction = Prediction.of(fit, design, None)
-        band = prediction.confidence_interval(self._subject.method.level) if fit.has_errors else None
-        return [Curve(label, prediction.mean.value, band)]
+        prediction = predicted(fit, self._subject.terms, design, {})
+        bands = prediction.confidence_intervals(self._subject.method.level) if fit.has_errors else repeat(None)
+        names = (output.key or label for output in prediction.outputs)
+        return list(map(Curve, names, prediction.values, bands))[:_MOST_OUTPUTS]
 
 
 def _holding(column: Column, values: Array) -> Column:

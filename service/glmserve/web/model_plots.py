@@ -21,9 +21,7 @@ _MOST_WEIGHTS = 20
 def _mean_label(subject: Subject) -> str:
     fit = subject.fit
     if fit.labels is not None:
-        return (
-            "probability" if fit.family_name == "multinomial" else f"P({subject.name} = {level_label(fit.labels[1])})"
-        )
+        return "probability" if fit.family.has_classes else f"P({subject.name} = {level_label(fit.labels[1])})"
     return (
         subject.name
         if subject.response.offset is None
@@ -63,7 +61,7 @@ def effect(subject: Subject, shown: Effect, *, is_alone: bool) -> Chart:
 
 def _with_data(axes: Axes, subject: Subject, x: Floats) -> str:
     response, fit = subject.response, subject.fit
-    if fit.family_name == "multinomial" or (response.offset is not None and fit.link != "log"):
+    if fit.family.has_classes or (response.offset is not None and fit.link != "log"):
         return ""
     exposure = np.ones(len(x)) if response.offset is None else np.exp(response.offset)
     charts.cloud(axes, x, response.y / exposure)
@@ -89,7 +87,8 @@ def weights(coefficients: list[Coefficient], level: float) -> Iterator[Chart]:
         return
     kept = sorted(np.argsort([abs(row["statistic"] or 0) for row in rows])[-_MOST_WEIGHTS:])
     shown = [rows[index] for index in kept]
-    names = [f"{row['name']} ({row['class']})" if "class" in row else row["name"] for row in shown]
+    labels = [row.get("class", row.get("quantile")) for row in shown]
+    names = [row["name"] if own is None else f"{row['name']} ({own})" for row, own in zip(shown, labels, strict=True)]
     estimate, lower, upper = np.array([[row["estimate"], row["lower"], row["upper"]] for row in shown], float).T
     axes = _by_label(names, "weight")
     axes.axvline(0, color=GREY, lw=0.8)

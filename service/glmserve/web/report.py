@@ -13,6 +13,7 @@ from glmserve.core import progress
 from glmserve.core.diagnostics.holdout import Scored, holdout
 from glmserve.core.diagnostics.subject import Subject
 from glmserve.core.families.gaussian import is_least_squares
+from glmserve.core.inference.estimation import tables_of
 from glmserve.core.solvers.sampling import spread_rows
 from glmserve.schemas.diagnostics import BiasVarianceOptions, DiagnosticsRequest, Sweep, TargetDiagnostics
 from glmserve.schemas.exports import ReportRequest
@@ -63,9 +64,9 @@ def report(model_id: str, request: ReportRequest, context: Context) -> bytes:
             name: list(model_plots.weights(reply["fits"][name]["coefficients"], model.spec.level)) for name in drawn
         }
     page = _TEMPLATES.get_template("report.html")
-    return page.render(model=reply, checked=checked, drawn=drawn, weights=weights, policy=POLICY).encode(
-        errors="replace"
-    )
+    return page.render(
+        model=reply, checked=checked, drawn=drawn, tables_of=tables_of, weights=weights, policy=POLICY
+    ).encode(errors="replace")
 
 
 def _with_a_sweep(options: BiasVarianceOptions, spec: FitSpec) -> BiasVarianceOptions:
@@ -88,8 +89,8 @@ def _plots(subject: Subject, result: TargetDiagnostics, options: BiasVarianceOpt
     shown, is_alone = effects.most_marked(_MOST_EFFECTS), len(effects.inputs) == 1
     if result["checks"]["influence"]["verdict"] != "not_applicable":
         residuals += residual_plots.residual_plots(subject)
-    fit, is_classifier = subject.fit, subject.fit.family.means[1] == 1
-    if fit.family_name != "multinomial":
+    fit, is_classifier = subject.fit, subject.family.target == "event"
+    if "mean" in fit.family.abilities:
         if measures := result.get("holdout") or result.get("cross_validation"):
             residuals.append(
                 residual_plots.by_decile(measures, "Rows that the fit did not see", is_classifier=is_classifier)
@@ -114,8 +115,10 @@ def _plots(subject: Subject, result: TargetDiagnostics, options: BiasVarianceOpt
 def _ranked(subject: Subject, is_classifier: bool) -> Chart:
     n_rows, fit = subject.frame.n_rows, subject.fit
     rows = np.arange(n_rows) if n_rows <= 2 * _MOST_ROWS_RANKED else spread_rows(n_rows, _MOST_ROWS_RANKED)
-    response, eta = subject.response.take(rows), subject.residuals.eta[rows]
+    response, means, unused = subject.response.take(rows), subject.residuals.fitted[rows], np.zeros(len(rows))
     exposure = np.exp(response.offset) if response.offset is not None and fit.link == "log" else None
-    measures = holdout(Scored(response, eta, eta, eta, exposure), fit.family, is_classifier=fit.labels is not None)
+    measures = holdout(
+        Scored(response, unused, unused, means, unused, exposure), fit.family, is_classifier=fit.labels is not None
+    )
     where = "The training rows" if len(rows) == n_rows else f"{len(rows):,} of the training rows"
     return residual_plots.by_decile(measures, where, is_classifier=is_classifier)

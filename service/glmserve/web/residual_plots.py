@@ -7,7 +7,7 @@ from scipy.special import ndtri
 
 from glmserve.core.arrays import Floats
 from glmserve.core.diagnostics.holdout import Holdout
-from glmserve.core.diagnostics.influence import CAUTION_FROM, cooks_distances
+from glmserve.core.diagnostics.influence import CAUTION_FROM
 from glmserve.core.diagnostics.subject import Subject
 from glmserve.web import charts
 from glmserve.web.charts import BLUE, GREY, RED, Chart, finished, line, new_axes
@@ -18,20 +18,17 @@ _MOST_LAGS = 30
 def residual_plots(subject: Subject) -> Iterator[Chart]:
     sample = subject.sample
     # Quantile residuals are costly for every family but this one.
-    residuals = subject.residuals if subject.fit.family_name == "gaussian" else sample.residuals
-    values, fitted = residuals.normalised, residuals.mean.value
+    residuals = subject.residuals if subject.family.has_normal_errors else sample.residuals
+    values, fitted = residuals.normalised, residuals.fitted
     if residuals.quantile is None:
         values = values / np.sqrt(subject.dispersion)
     kind = (
-        "Pearson"
-        if residuals.quantile is None
-        else "standardised"
-        if subject.fit.family_name == "gaussian"
-        else "quantile"
+        "Pearson" if residuals.quantile is None else "standardised" if subject.family.has_normal_errors else "quantile"
     )
     label = f"{kind} residual"
     some = f" From {len(values):,} of the rows." if len(values) < subject.frame.n_rows else ""
-    across, x = ("log of fitted value", residuals.eta) if subject.fit.link == "log" else ("fitted value", fitted)
+    across, x = ("log of fitted value", np.log(fitted)) if subject.fit.link == "log" else ("fitted value", fitted)
+    across, x = ("linear predictor", residuals.eta) if subject.family.has_classes else (across, x)
 
     axes = new_axes(across, label)
     charts.cloud(axes, x, values)
@@ -46,16 +43,21 @@ def residual_plots(subject: Subject) -> Iterator[Chart]:
     if residuals.quantile is not None:
         yield _normal_quantiles(values, label, some)
 
+    if subject.family.score_covariance() is None:  # or else the model makes no claim about the spread
+        yield _scale_and_location(across, x, values, label, some)
+    yield _influence(subject)
+    yield _autocorrelation(subject)
+
+
+def _scale_and_location(across: str, x: Floats, values: Floats, label: str, some: str) -> Chart:
     axes, sizes = new_axes(across, f"√|{label}|"), np.sqrt(np.abs(values))
     charts.cloud(axes, x, sizes)
     line(axes, *charts.binned_means(x, sizes), color=RED)
-    yield finished(
+    return finished(
         axes,
         "Scale and location",
         f"The orange line should be level. A slope means that the spread is not the family's.{some}",
     )
-    yield _influence(subject)
-    yield _autocorrelation(subject)
 
 
 def _normal_quantiles(values: Floats, label: str, some: str) -> Chart:
@@ -69,9 +71,9 @@ def _normal_quantiles(values: Floats, label: str, some: str) -> Chart:
 
 
 def _influence(subject: Subject) -> Chart:
-    leverage, distances = subject.leverage, np.nan_to_num(cooks_distances(subject, subject.dispersion))
-    residuals = subject.residuals.pearson / np.sqrt(subject.dispersion * (1 - leverage))
-    axes = new_axes("leverage", "standardised Pearson residual")
+    leverage, distances = subject.leverage, np.nan_to_num(subject.cooks_distances(subject.dispersion))
+    residuals = subject.residuals.outlying / np.sqrt(subject.dispersion * (1 - leverage))
+    axes = new_axes("leverage", "standardised residual")
     charts.cloud(axes, leverage, residuals)
     heaviest = np.argpartition(distances, -3)[-3:]
     for row, number in zip(heaviest, subject.frame.row_numbers(heaviest), strict=True):
@@ -90,7 +92,7 @@ def _influence(subject: Subject) -> Chart:
 
 
 def _autocorrelation(subject: Subject) -> Chart:
-    values = subject.residuals.pearson if subject.order is None else subject.residuals.pearson[subject.order]
+    values = subject.residuals.outlying if subject.order is None else subject.residuals.outlying[subject.order]
     values, lags = values - values.mean(), np.arange(1, min(_MOST_LAGS, len(values) // 2) + 1)
     axes, bound = new_axes("lag, in rows", "correlation"), 1.96 / np.sqrt(len(values))
     axes.axhspan(-bound, bound, color=BLUE, alpha=0.12, lw=0)
@@ -101,7 +103,7 @@ def _autocorrelation(subject: Subject) -> Chart:
     return finished(
         axes,
         "Autocorrelation",
-        f"Of Pearson residuals in {order}. With independent rows, 19 in 20 bars end in the shade.",
+        f"Of the residuals in {order}. With independent rows, 19 in 20 bars end in the shade.",
     )
 
 

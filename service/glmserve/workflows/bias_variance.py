@@ -43,8 +43,8 @@ def bias_variance(
     notices: list[Notice],
 ) -> BiasVariance:
     spec, target = training.spec, next(target for target in training.targets if target.name == subject.name)
-    if options.method == "parametric" and not subject.family.has_likelihood:
-        raise RefusalError("invalid_request", "A quasi family has no distribution to draw from. Use the method 'rows'.")
+    if options.method == "parametric":
+        spec.require("likelihood")
     n_rows = round(target.response.n_rows)
     n_values = (len(training.frame.columns) + 12 + 5 * options.curves) * max(
         n_rows, held_out[0].n_rows if held_out else 0
@@ -66,7 +66,7 @@ def bias_variance(
                 method, penalty=method.penalty.changed(strength=subject.fit.strength, cross_validation=None)
             )
         method = replace(method, solver=AUTO_SOLVER)
-        return Bootstrap(terms, Design.of(terms.layout, frame), frame, target, method, resampling).decompose(
+        return Bootstrap(terms, Design.of(terms.joint.layout, frame), frame, target, method, resampling).decompose(
             rows, n_curves
         )
 

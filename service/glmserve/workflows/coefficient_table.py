@@ -10,8 +10,12 @@ import pyarrow as pa
 from glmserve.core.arrays import Floats
 from glmserve.core.bases.factors import Factor
 from glmserve.core.design.term import Term
+from glmserve.core.design.terms import Terms
+from glmserve.core.families.traits import DISPERSION, THRESHOLD, ZERO
+from glmserve.core.inference.estimation import TargetFit, tables_of
 from glmserve.core.inference.method import Target
 from glmserve.core.levels import level_label
+from glmserve.core.solvers.predictors import Member, Predictors
 from glmserve.schemas.fit import Model
 from glmserve.schemas.stored import StoredModel
 from glmserve.tables.writing import write_table
@@ -31,30 +35,54 @@ def _rows(model: StoredModel, context: Context) -> Iterator[dict[str, Any]]:
     """A row for each weight and each reference level."""
     reply: Model = orjson.loads(context.store.model_reply(model.model_id))
     training = None if model.dataset_id is None else training_rows(model, context, [])
-    terms, n_functions = model.terms, model.terms.layout.n_functions
+    labelled = {own.family.told_apart_by for own in model.fits.values()} - {None}
     for position, (target, fit) in enumerate(reply["fits"].items()):
-        for first in range(0, len(fit["coefficients"]), n_functions):
-            weights: list[Any] = fit["coefficients"][first : first + n_functions]
-            lead = {"target": target} | ({"class": level_label(weights[0]["class"])} if "class" in weights[0] else {})
-            for term in terms.terms:
-                rows = _with_reference(model, term, weights[terms.layout.functions[term.name]])
-                sizes = {} if training is None else _sizes(model, term, training, training.targets[position])
-                for index, row in enumerate(rows):
-                    shown: dict[str, Any] = lead | {
-                        name: row.get(name) for name in ("term", "name", "level", "status", *_NUMBERS)
-                    }
-                    for name in ("estimate", "lower", "upper") if model.spec.link in ("log", "logit") else ():
-                        shown[f"exp_{name}"] = (
-                            None if shown[name] is None or shown[name] > 709 else float(np.exp(shown[name]))
-                        )
-                    yield shown | {
-                        name: sizes[name][index] if name in sizes else None for name in ("rows", "exposure", "weight")
-                    }
+        for part, member, term, listed in _by_term(model, target, fit):
+            terms = member.terms
+            lead = {"target": target} | (
+                {"part": part} if model.terms.parts or model.fits[target].family.thresholds else {}
+            )
+            lead |= {name: level_label(member.label) for name in labelled if name and member.label is not None}
+            sizes = (
+                {}
+                if training is None or term is None
+                else _sizes(model, terms, term, training, training.targets[position])
+            )
+            is_of_logs = part in (DISPERSION, ZERO) or model.spec.link in ("log", "logit")
+            for index, row in enumerate(listed if term is None else _with_reference(terms, term, listed)):
+                shown: dict[str, Any] = lead | {
+                    name: row.get(name) for name in ("term", "name", "level", "status", *_NUMBERS)
+                }
+                for name in (
+                    ("estimate", "lower", "upper") if model.spec.link in ("log", "logit") or model.terms.parts else ()
+                ):
+                    has_one = is_of_logs and shown[name] is not None and shown[name] <= 709
+                    shown[f"exp_{name}"] = float(np.exp(shown[name])) if has_one else None
+                yield shown | {
+                    name: sizes[name][index] if name in sizes else None for name in ("rows", "exposure", "weight")
+                }
 
 
-def _with_reference(model: StoredModel, term: Term, rows: list[Any]) -> list[Any]:
+def _by_term(model: StoredModel, target: str, fit: TargetFit) -> Iterator[tuple[str, Member, Term | None, list[Any]]]:
+    """Each predictor's terms with their rows of the reply, and then any thresholds, which are of no term."""
+    predictors, tables = Predictors(model.terms, model.fits[target].family), tables_of(fit)
+    by_place = {
+        place: row
+        for part, rows in tables.items()
+        for place, row in zip(predictors.tables[part].tolist(), rows, strict=True)
+    }
+    for member in predictors.members:
+        for term in member.terms.terms:
+            places = range(predictors.size)[member.span][member.terms.layout.functions[term.name]]
+            if member.part != THRESHOLD and (not places or places[0] in predictors.tables[member.part]):
+                yield member.part, member, term, [by_place[place] for place in places]
+    if THRESHOLD in tables:
+        yield THRESHOLD, predictors.members[0], None, tables[THRESHOLD]
+
+
+def _with_reference(terms: Terms, term: Term, rows: list[Any]) -> list[Any]:
     if len(term.components) == 1 and term.components[0].reduced:
-        basis = model.terms.bases[term.components[0].basis]
+        basis = terms.bases[term.components[0].basis]
         if isinstance(basis, Factor):
             name, level = basis.names(term.name)[basis.reference], basis.levels[basis.reference]
             rows.insert(
@@ -64,9 +92,9 @@ def _with_reference(model: StoredModel, term: Term, rows: list[Any]) -> list[Any
     return rows
 
 
-def _sizes(model: StoredModel, term: Term, training: Training, target: Target) -> dict[str, list[Any]]:
+def _sizes(model: StoredModel, terms: Terms, term: Term, training: Training, target: Target) -> dict[str, list[Any]]:
     """The totals behind each of a term's rows, if it is made of factors alone."""
-    bases, response = [model.terms.bases[part.basis] for part in reversed(term.components)], target.response
+    bases, response = [terms.bases[part.basis] for part in reversed(term.components)], target.response
     if not all(basis.has_levels for basis in bases):
         return {}
     counts = np.ones(len(response.y)) if response.frequency is None else response.frequency

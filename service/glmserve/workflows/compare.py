@@ -1,16 +1,23 @@
 """Comparing stored models, as R's `anova`."""
 
+from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
+from glmserve.core.arrays import Floats
 from glmserve.core.design.design import Design
+from glmserve.core.design.terms import Terms, intercept_only
 from glmserve.core.diagnostics.check import chi_squared, f_test
 from glmserve.core.errors import Notice, RefusalError, listing, notice, quote
 from glmserve.core.families.registry import make_family
 from glmserve.core.families.response import Response
+from glmserve.core.families.traits import MEAN
+from glmserve.core.frame import Frame
 from glmserve.core.inference.fit import Fit
+from glmserve.core.inference.method import AUTO_SOLVER, Target
+from glmserve.core.inference.solving import solve
 from glmserve.core.inference.statistics import Statistics
 from glmserve.core.solvers.least_squares import least_squares
 from glmserve.schemas.diagnostics import ComparedModel, CompareRequest, Comparison, NestedTest
@@ -26,6 +33,7 @@ class _Entry(NamedTuple):
     figures: Statistics
     design: Design
     response: Response
+    frame: Frame
 
 
 def compare(request: CompareRequest, context: Context) -> Comparison:
@@ -44,20 +52,12 @@ def compare(request: CompareRequest, context: Context) -> Comparison:
             notices.append(notice("not_nested", f"There is no test of {listing(ids)}: {reason}. {advice}"))
             continue
         # As in R, every test takes its dispersion from the largest model of its family.
-        alike = [entry for entry in entries if _kind(entry) == _kind(large)]
+        alike = [entry for entry in entries if _kind(entry) == _kind(large) and entry.fit.variant == large.fit.variant]
         tests.append(_test(ids, small, large, max(alike, key=lambda entry: entry.figures["rank"])))
-    if any(entry.fit.robust_root is not None for entry in entries):
+    if any(entry.model.spec.covariance.type != "model" for entry in entries):
         message = "These tests take no account of a robust covariance. The `terms` of /diagnostics do."
         notices.append(notice("covariance_ignored", message))
-    if (
-        len(
-            {
-                (entry.fit.family.is_discrete, entry.fit.family_name == "tweedie" and not entry.response.y.all())
-                for entry in entries
-            }
-        )
-        > 1
-    ):
+    if len(set(map(_scale_of_likelihood, entries))) > 1:
         notices.append(
             notice("not_comparable", "Probabilities and densities are on different scales, so AIC cannot rank these.")
         )
@@ -77,7 +77,12 @@ def _entry(model: StoredModel, name: str, was_named: bool, context: Context) -> 
     context.reserve(memory_to_refit(model.terms, model.method(name), training.frame.n_rows), "The comparison")
     frame, target = own_rows(training.frame, next(target for target in training.targets if target.name == name))
     return _Entry(
-        model, model.fits[name], model.statistics[name], Design.of(model.terms.layout, frame), target.response
+        model,
+        model.fits[name],
+        model.statistics[name],
+        Design.of(model.terms.joint.layout, frame),
+        target.response,
+        frame,
     )
 
 
@@ -97,29 +102,64 @@ def _require_same_rows(first: _Entry, other: _Entry, name: str) -> None:
         raise RefusalError("invalid_request", f"The models {ids} cannot be compared: they {problem}")
 
 
+def _scale_of_likelihood(entry: _Entry) -> tuple[bool, bool]:
+    """Whether it is of probabilities alone, and whether it mixes a probability of 0 with densities."""
+    family = entry.fit.family
+    is_mixed = not family.is_discrete and "zero_probability" in family.abilities and not entry.response.y.all()
+    return family.is_discrete, is_mixed
+
+
 def _kind(entry: _Entry) -> tuple[object, ...]:
-    spec = entry.model.spec
-    return spec.family, spec.link, spec.theta, spec.power, spec.dispersion
+    """Models of one kind differ only in their terms."""
+    spec, variant = entry.model.spec, entry.fit.variant
+    return spec.family, spec.link, spec.method.nuisance, spec.dispersion, variant.zero_model, entry.fit.labels
 
 
 def _why_no_test(small: _Entry, large: _Entry) -> str | None:
     if _kind(small) != _kind(large):
-        return "their families or links differ"
+        return "their families, links or kinds of `zero_model` differ"
+    if large.fit.family.score_covariance() is not None:
+        return "the family has no likelihood. The `terms` of /diagnostics give Wald's tests"
     if any(e.model.spec.penalty or e.fit.smoothing is not None or e.fit.is_wide for e in (small, large)):
         return "one is penalised or very wide, so its deviance has no simple distribution"
-    # The larger must be able to make a random mixture of the smaller one's functions, and the gap between offsets.
-    mixture = np.random.default_rng(0).uniform(1, 2, small.design.layout.n_functions)
-    inner, outer = (
-        np.zeros(e.design.n_rows) if e.response.offset is None else e.response.offset for e in (small, large)
-    )
-    aims = [Response(values) for values in (small.design.times(mixture), inner - outer)]
-    solutions = least_squares(large.design, large.model.terms.constant, aims, make_family("gaussian"))
-    nested = all(s.deviance <= 1e-14 * float(aim.y @ aim.y) for s, aim in zip(solutions, aims, strict=True))
-    return None if nested else "neither is a special case of the other"
+    parts = {MEAN, *small.model.terms.parts, *large.model.terms.parts}
+    return None if all(_is_within(small, large, part) for part in parts) else "neither is a special case of the other"
+
+
+def _of_part(entry: _Entry, part: str) -> tuple[Terms, Design, Floats]:
+    """The terms, their design and the offset. A part that a model does not name is a constant."""
+    terms, n_rows = entry.model.terms, entry.design.n_rows
+    own = terms if part == MEAN else terms.parts.get(part) or intercept_only()
+    places = terms.basis_places(part) if own.bases else ()
+    return own, entry.design.of_some(own.layout, places), entry.response.offsets.get(part, np.zeros(n_rows))
+
+
+def _is_within(small: _Entry, large: _Entry, part: str) -> bool:
+    """The larger must be able to make a random mixture of the smaller one's functions, and the gap between offsets."""
+    (_, inner, inner_offset), (terms, outer, outer_offset) = _of_part(small, part), _of_part(large, part)
+    mixture = np.random.default_rng(0).uniform(1, 2, inner.layout.n_functions)
+    aims = [Response(values) for values in (inner.times(mixture), inner_offset - outer_offset)]
+    solutions = least_squares(outer, terms.constant, aims, make_family("gaussian"))
+    return all(s.deviance <= 1e-14 * float(aim.y @ aim.y) for s, aim in zip(solutions, aims, strict=True))
+
+
+def _with_a_constant_dispersion(entry: _Entry, like: _Entry) -> _Entry:
+    """A model refitted as one whose dispersion has only an intercept, so that its likelihood is of the same kind."""
+    if entry.model.terms.parts or not like.model.terms.parts:
+        return entry
+    method, own = replace(entry.model.spec.method, variant=like.fit.variant, solver=AUTO_SOLVER), entry.model.terms
+    terms = Terms(bases=own.bases, terms=own.terms, parts=dict.fromkeys(like.model.terms.parts, intercept_only()))
+    design = entry.design.of_some(terms.joint.layout, range(len(own.bases)))
+    (solution,) = solve(terms, design, entry.frame, [Target(next(iter(entry.model.fits)), entry.response)], method)
+    return entry._replace(fit=like.fit, figures={**entry.figures, "deviance": solution.deviance, "rank": solution.rank})
 
 
 def _test(ids: list[str], small: _Entry, large: _Entry, largest: _Entry) -> NestedTest:
-    df, method = large.figures["rank"] - small.figures["rank"], large.model.spec.method
+    small, large = _with_a_constant_dispersion(small, large), _with_a_constant_dispersion(large, small)
+    df, method = (
+        large.figures["rank"] - small.figures["rank"],
+        replace(large.model.spec.method, variant=large.fit.variant),
+    )
     rise = (small.figures["deviance"] or 0) - (large.figures["deviance"] or 0) if df else np.nan
     if method.estimates_nuisance:  # each has its own θ or power, so their deviances are on different scales
         likelihoods = np.array([small.figures["log_likelihood"], large.figures["log_likelihood"]], np.float64)

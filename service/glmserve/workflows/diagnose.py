@@ -53,7 +53,11 @@ def diagnose(
     order_by = request.order_by or getattr(model.spec.covariance, "order_by", None)
     also = [order_by, *([folds.group_by, folds.order_by, request.by] if folds else [])]
     training = training_rows(model, context, [variable for variable in also if variable])
-    per_row = 8 * (16 + 45 * len(model.fits) * ("rows" in request.include))
+    per_row = 8 * (
+        12
+        + 4 * max(len(fit.family.predictors) for fit in model.fits.values())
+        + 45 * len(model.fits) * ("rows" in request.include)
+    )
     size = memory_to_refit(model.terms, model.method(training.targets[0].name), training.frame.n_rows) + Need(
         for_rows=per_row * training.frame.n_rows
     )
@@ -86,7 +90,7 @@ def diagnose(
             bias_weight=_bias_weight(subject),
         )
         if "terms" in request.include:
-            design = Design.of(model.terms.layout, training.frame)
+            design = Design.of(model.terms.joint.layout, training.frame)
             tester = TermTester(
                 model.terms, design, training.frame, target, subject.fit, subject.statistics, subject.method
             )
@@ -112,11 +116,8 @@ def diagnose(
 
 
 def _refuse_what_cannot_apply(request: DiagnosticsRequest, model: StoredModel, has_rows: bool) -> None:
-    if model.spec.family == "multinomial" and ("rows" in request.include or request.bias_variance or request.by):
-        problem = (
-            "`rows`, `by` and `bias_variance` need one mean for each row, which a multinomial model does not have."
-        )
-        raise RefusalError("invalid_request", f"{problem} `terms`, held-out rows and `cross_validation` apply.")
+    if request.bias_variance or request.by:
+        model.spec.require("mean")
     idle = [name for name in Upload.model_fields if getattr(request, name)]
     if request.by is not None and request.cross_validation is None:
         idle.append("by")

@@ -19,8 +19,12 @@ def _expressions(model: StoredModel) -> str:
     return " ".join(model.definitions.get(name, name) for name in variables if name not in model.columns)
 
 
+def _n_predictors(model: StoredModel) -> int:
+    return sum(len(fit.family.predictors) for fit in model.fits.values())
+
+
 def _n_steps(model: StoredModel) -> int:
-    return len(model.terms.variables) + len(model.fits) * len(model.terms.terms)
+    return len(model.terms.variables) + len(model.terms.joint.terms) * _n_predictors(model)
 
 
 def is_slow(model: StoredModel) -> bool:
@@ -31,7 +35,7 @@ def is_slow(model: StoredModel) -> bool:
 
 
 def is_quick(model: StoredModel) -> bool:
-    terms, text = model.terms, _expressions(model)
+    terms, text = model.terms.joint, _expressions(model)
     if len(text) > _MOST_CHARACTERS or _MAKES_A_LIST.search(text) or _n_steps(model) > _MOST_STEPS:
         return False
     # A factor is looked up, however many levels it has. Other functions are worked out one by one.
@@ -41,7 +45,14 @@ def is_quick(model: StoredModel) -> bool:
 
 def are_few(request: PredictRequest, n_rows: int, model: StoredModel) -> bool:
     """For a model that is quick. The quantiles of a prediction interval are searched for, which takes no fixed time."""
-    if request.interval == "prediction" or request.where is not None or len(request.keep) > _MOST_KEPT:
+    if (
+        request.interval == "prediction"
+        or request.quantiles
+        or request.where is not None
+        or len(request.keep) > _MOST_KEPT
+    ):
         return False
-    n_outputs = sum(max(len(fit.labels or ()) - 1, 1) for fit in model.fits.values())
-    return n_rows * n_outputs * len(model.terms.functions) <= _MOST_VALUES
+    n_predictors = _n_predictors(model)
+    if n_predictors > len(model.fits) and (request.interval != "none" or request.include):
+        return False  # their errors take a pass for each pair of predictors
+    return n_rows * n_predictors * len(model.terms.joint.functions) <= _MOST_VALUES

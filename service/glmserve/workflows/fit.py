@@ -1,7 +1,7 @@
 """Fitting a model and storing it."""
 
 from contextlib import nullcontext
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from glmserve.core import progress
 from glmserve.core.design.design import Design
@@ -31,7 +31,7 @@ def fit(request: FitRequest, sent: Table | None, context: Context) -> Fitted:
         spec, frame = training.spec, training.frame
         progress.reached(0.1)
         terms, method = learn(training.plans, frame, training.frequency, spec, training.targets, context)
-        design = Design.of(terms.layout, frame)
+        design = Design.of(terms.joint.layout, frame)
         with progress.stage(0.2, 0.9):
             solutions = solve(terms, design, frame, training.targets, method)
         with progress.stage(0.9, 1):
@@ -52,7 +52,7 @@ def keep_model(model: StoredModel, reply: Model, dataset: NewDataset | None, con
         created_at=reply["created_at"],
         target=list(model.fits),
         family=model.spec.family,
-        terms=[term["name"] for term in reply["terms"][:20]],
+        terms=[term["name"] for term in reply["terms"][:20] if "part" not in term],
         tags=model.spec.tags,
     )
     body = to_json(reply)
@@ -67,7 +67,7 @@ def _stored(training: Training, terms: Terms, estimates: dict[str, Estimate], da
     events = {result.fit.labels and result.fit.labels[1] for result in estimates.values()}
     positive = events.pop() if len(events) == 1 and spec.is_binomial else spec.positive
     types = {name: kind for name, kind in spec.types.items() if name in training.frame.columns}
-    numeric = [name for basis in terms.bases if basis.has_a_range for name in basis.inputs]
+    numeric = [name for basis in terms.joint.bases if basis.has_a_range for name in basis.inputs]
     return StoredModel.model_construct(
         model_id=new_id("model"),
         dataset_id=dataset_id,
@@ -82,16 +82,23 @@ def _stored(training: Training, terms: Terms, estimates: dict[str, Estimate], da
     )
 
 
-def _learned(model: StoredModel, term: Term) -> dict[str, Any]:
-    inputs = [name for part in term.components for name in model.terms.bases[part.basis].inputs]
+def _described(model: StoredModel, terms: Terms, term: Term) -> TermInfo:
+    inputs = [name for part in term.components for name in terms.bases[part.basis].inputs]
     own = {name: model.definitions[name] for name in inputs if name in model.definitions}
-    return model.terms.learned(term) | ({"definitions": own} if own else {})
+    return TermInfo(
+        name=term.name,
+        functions=[function.name for function in terms.functions[terms.layout.functions[term.name]]],
+        learned=terms.learned(term) | ({"definitions": own} if own else {}),
+    )
 
 
 def _reply(asked: FitSpec, training: Training, model: StoredModel, estimates: dict[str, Estimate]) -> Model:
     terms, shown = model.terms, model.spec
     if asked.formula is not None:
         shown = asked.model_copy(update={"link": shown.link, "positive": shown.positive})
+    described = [_described(model, terms, term) for term in terms.terms if term.components]
+    for part, own in terms.parts.items():
+        described += [{**_described(model, own, term), "part": part} for term in own.terms if term.components]
     notices = training.notices.copy()
     for result in estimates.values():
         notices += [item for item in result.notices if item not in notices]
@@ -100,15 +107,7 @@ def _reply(asked: FitSpec, training: Training, model: StoredModel, estimates: di
         dataset_id=model.dataset_id,
         created_at=now(),
         spec=shown,
-        terms=[
-            TermInfo(
-                name=term.name,
-                functions=[function.name for function in terms.functions[terms.layout.functions[term.name]]],
-                learned=_learned(model, term),
-            )
-            for term in terms.terms
-            if term.components
-        ],
+        terms=described,
         fits={name: result.reply for name, result in estimates.items()},
         warnings=notices,
     )

@@ -17,11 +17,11 @@ def _trees(variables: Iterable[str], frame: Frame) -> dict[str, Tree]:
     return {name: parse(name, frame.limits) for name in variables if name not in frame.columns}
 
 
-def rows_to_learn_from(spec: FitSpec, inputs: list[str], frame: Frame) -> TrainingRows:
+def rows_to_learn_from(spec: FitSpec, inputs: list[str], formulas: list[str], frame: Frame) -> TrainingRows:
     """All the frame's rows, unless something is learned from them."""
     targets = spec.target or []
     trees = _trees([*targets, *inputs, *spec.roles], frame)
-    is_in_formula = spec.formula is not None and summarises(parse(spec.formula, frame.limits))
+    is_in_formula = any(summarises(parse(formula, frame.limits)) for formula in formulas)
     if not (is_in_formula or any(map(learns, trees.values()))):
         return TrainingRows(frame, None)
 

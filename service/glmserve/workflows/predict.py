@@ -1,20 +1,20 @@
 """Scoring rows with a stored model."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, cast
 
 import numpy as np
 
 from glmserve.core.arrays import Bools, Floats, Ints, product
 from glmserve.core.columns import Column
 from glmserve.core.design.design import Need
-from glmserve.core.design.terms import Terms
 from glmserve.core.errors import Notice, RefusalError, counted, notice, quote
 from glmserve.core.expressions.evaluation import columns_in
 from glmserve.core.expressions.syntax import parse
+from glmserve.core.families.abilities import Ability
+from glmserve.core.families.traits import MEAN
 from glmserve.core.frame import Frame, columns_behind
-from glmserve.core.inference.classes import class_probabilities
-from glmserve.core.inference.fit import Fit
+from glmserve.core.inference.predicting import predicted
 from glmserve.core.inference.prediction import Prediction
 from glmserve.core.levels import level_label
 from glmserve.core.limits import Limits
@@ -23,13 +23,20 @@ from glmserve.schemas.stored import StoredModel
 from glmserve.tables.table import Table
 from glmserve.tables.writing import written_texts
 from glmserve.workflows.context import Context
-from glmserve.workflows.scoring import NewRows, as_new_rows, design_rows, extrapolation, model_frame
-from glmserve.workflows.targets import amounts, offset_of
+from glmserve.workflows.scoring import as_new_rows, design_rows, extrapolation, model_frame
+from glmserve.workflows.targets import amounts, offsets_of
 
 # Each number in a reply is held as a float, and again as text.
 _BYTES_PER_RESULT = 40
 # A text is written out, then escaped, then put in a buffer that grows, and then copied to the server.
 _COPIES_OF_A_TEXT = 8
+_NEEDS: dict[str, Ability] = {
+    "link": "link",
+    "contributions": "link",
+    "variance": "mean",
+    "natural_parameter": "natural_parameter",
+    "zero_probability": "zero_probability",
+}
 _CAUSES = {
     "not_estimable": "it depends on a weight that the training rows could not fix",
     "out_of_range": "its mean overflows or falls outside the family's range",
@@ -40,7 +47,8 @@ def predict(request: PredictRequest, table: Table, model: StoredModel, context: 
     spec, terms, limits = model.spec, model.terms, context.limits
     _refuse_what_cannot_apply(request, model)
     width = 4 + len(request.include) + len(request.keep) + len(terms.terms) * ("contributions" in request.include)
-    width += max(len(fit.labels or ()) for fit in model.fits.values())
+    n_predictors = max(len(fit.family.predictors) for fit in model.fits.values())
+    width += len(request.quantiles) + (n_predictors > 1) * (n_predictors + 1) * (1 + 3 * _needs_errors(request))
     width += terms.layout.n_functions * ("basis" in request.include)
     need, what = (
         Need(for_rows=_BYTES_PER_RESULT * table.n_rows * width * len(model.fits)),
@@ -49,7 +57,7 @@ def predict(request: PredictRequest, table: Table, model: StoredModel, context: 
     context.reserve(need, what)
 
     table, reading = as_new_rows(model, request, table, limits, request.keep)
-    wants_spread = request.interval == "prediction" or "variance" in request.include
+    wants_spread = _needs_a_distribution(request) or bool({"variance", "zero_probability"} & {*request.include})
     precisions = {role: getattr(spec, role) for role in ("weights", "trials") if wants_spread}
     precisions = {role: v for role, v in precisions.items() if v is not None and _is_given(v, model, table, limits)}
     variables = [*terms.variables, *spec.offsets, *precisions.values()]
@@ -57,20 +65,16 @@ def predict(request: PredictRequest, table: Table, model: StoredModel, context: 
     frame = model_frame(model, table.typed(names, reading).frame(reading, limits), variables)
 
     rows = design_rows(terms, frame, spec.offsets, request.unseen)
-    offset, precision = offset_of(frame, spec), product(*(amounts(frame, v, role) for role, v in precisions.items()))
+    offsets, precision = offsets_of(frame, spec), product(*(amounts(frame, v, role) for role, v in precisions.items()))
     notices = table.notices + rows.notices + extrapolation(model, frame, rows.unusable)
     notices += _precision_notices(request, model, precisions, precision, frame)
     results = {}
     for name, fit in model.fits.items():
-        if spec.family == "multinomial":
-            results[name], causes = _classes(fit, rows)
-            notices += _unanswered(name, causes, frame)
-            continue
-        prediction = Prediction.of(fit, rows.design, offset, rows.unusable).with_new_groups(terms)
-        results[name] = _results(request, prediction, terms, precision, offset)
+        prediction = predicted(fit, terms, rows.design, offsets, rows.unusable)
+        results[name] = _results(request, prediction, precision)
         notices += _notices(name, request, prediction, frame)
     if "basis" in request.include:
-        matrix = rows.design.unconditioned().dense()
+        matrix = rows.design.of_some(terms.layout, terms.basis_places(MEAN)).unconditioned().dense()
         matrix[:, rows.unusable] = np.nan
         for result in results.values():
             result["basis"] = {function.name: row for function, row in zip(terms.functions, matrix, strict=True)}
@@ -87,7 +91,13 @@ def predict(request: PredictRequest, table: Table, model: StoredModel, context: 
 
 def _admit_texts(reply: Predictions, need: Need, what: str, context: Context) -> None:
     """A text is held once, however many rows have it, but the reply writes it out for each."""
-    labels = (result["label"] for result in reply["predictions"].values() if "label" in result)
+    results: list[Mapping[str, Any]] = [result for result in reply["predictions"].values() if "label" in result]
+    labels = [
+        own
+        for result in results
+        for own in (*result.values(), *result.get("quantiles", {}).values())
+        if isinstance(own, Column)
+    ]
     columns = [column for column in (*reply.get("keep", {}).values(), *labels) if _may_be_long(column)]
     if columns:
         written, held = map(sum, zip(*map(written_texts, columns), strict=True))
@@ -116,16 +126,23 @@ def as_columns(reply: Predictions) -> dict[str, Any]:
     return columns
 
 
+def _needs_a_distribution(request: PredictRequest) -> bool:
+    return request.interval == "prediction" or bool(request.quantiles)
+
+
+def _needs_errors(request: PredictRequest) -> bool:
+    return request.interval != "none" or "std_error" in request.include or bool(request.quantiles)
+
+
 def _refuse_what_cannot_apply(request: PredictRequest, model: StoredModel) -> None:
     if request.interval == "none" and request.level != 0.95:
         raise RefusalError("invalid_request", "`level` applies only with an `interval`: 'confidence' or 'prediction'.")
-    needs_errors = request.interval != "none" or "std_error" in request.include
-    if model.spec.family == "multinomial" and (request.interval != "none" or set(request.include) - {"basis"}):
-        raise RefusalError(
-            "invalid_request",
-            "A multinomial model gives `probabilities` and `label`. Of the rest, only `basis` applies.",
-        )
-    if needs_errors and not all(fit.has_errors for fit in model.fits.values()):
+    for extra in request.include:
+        if extra in _NEEDS:
+            model.spec.require(_NEEDS[extra])
+    if _needs_a_distribution(request):
+        model.spec.require("distribution")
+    if _needs_errors(request) and not all(fit.has_errors for fit in model.fits.values()):
         why = (
             "A ridge or lasso biases its weights on purpose"
             if model.spec.method.shrinkage
@@ -134,12 +151,6 @@ def _refuse_what_cannot_apply(request: PredictRequest, model: StoredModel) -> No
         raise RefusalError(
             "invalid_request", f"{why}, so it has no standard errors or intervals. Cross-validate it to see its error."
         )
-    if request.interval == "prediction" and not model.spec.method.family.has_likelihood:
-        raise RefusalError(
-            "invalid_request",
-            "A quasi family has no distribution to give prediction intervals. Ask for 'confidence', or fit "
-            "another family.",
-        )
 
 
 def _is_given(variable: str, model: StoredModel, table: Table, limits: Limits) -> bool:
@@ -147,37 +158,43 @@ def _is_given(variable: str, model: StoredModel, table: Table, limits: Limits) -
     return all(name in table.raw for name in names)
 
 
-def _results(
-    request: PredictRequest, prediction: Prediction, terms: Terms, precision: Floats | None, offset: Floats | None
-) -> TargetPredictions:
-    fit, mean = prediction.fit, prediction.mean.value
-    result = TargetPredictions(mean=mean)
+def _results(request: PredictRequest, prediction: Prediction, precision: Floats | None) -> TargetPredictions:
+    fit, outputs = prediction.fit, prediction.outputs
+
+    def keyed(values: Sequence[Floats]) -> Any:
+        return values[0] if outputs[0].key is None else dict(zip((own.key for own in outputs), values, strict=True))
+
+    def as_observed(values: Floats) -> Any:
+        has_classes = fit.labels is not None and fit.family.has_classes
+        return _labels(fit.labels or (), np.nan_to_num(values, nan=-1).astype(np.intp)) if has_classes else values
+
+    result = cast(TargetPredictions, {outputs[0].name: keyed(prediction.values)})
     if request.interval == "confidence":
-        result["lower"], result["upper"] = prediction.confidence_interval(request.level)
+        result["lower"], result["upper"] = map(keyed, zip(*prediction.confidence_intervals(request.level), strict=True))
     elif request.interval == "prediction":
-        result["lower"], result["upper"] = prediction.prediction_interval(request.level, precision)
+        result["lower"], result["upper"] = map(as_observed, prediction.prediction_interval(request.level, precision))
+    if levels := sorted({*request.quantiles}):
+        ends = [prediction.quantile(min(level, 1 - level), precision, upper=level > 0.5) for level in levels]
+        result["quantiles"] = dict(
+            zip(map(level_label, levels), map(as_observed, np.maximum.accumulate(ends)), strict=True)
+        )
     if fit.labels is not None:
-        result["label"] = _labels(fit.labels, np.where(np.isnan(mean), -1, mean >= 0.5))
+        result["label"] = _labels(fit.labels, prediction.choice)
     if "std_error" in request.include:
-        result["std_error"] = prediction.std_error
+        result["std_error"] = keyed(prediction.std_errors)
     if "link" in request.include:
-        result["link"] = prediction.eta
+        result["link"] = prediction.link
     if "variance" in request.include:
         result["variance"] = prediction.variance(precision)
+    if "zero_probability" in request.include:
+        result["zero_probability"] = prediction.zero_probability(precision)
     if "natural_parameter" in request.include:
-        result["natural_parameter"] = fit.family.natural_parameter(prediction.mean)
+        result["natural_parameter"] = prediction.natural_parameter
     if "contributions" in request.include:
-        result["contributions"] = prediction.contributions(terms)
-        if offset is not None:
-            result["contributions"]["(offset)" if "offset" in result["contributions"] else "offset"] = offset
+        result["contributions"] = terms = prediction.contributions()
+        if MEAN in prediction.offsets:
+            terms["(offset)" if "offset" in terms else "offset"] = prediction.offsets[MEAN]
     return result
-
-
-def _classes(fit: Fit, rows: NewRows) -> tuple[TargetPredictions, dict[str, Bools]]:
-    labels, (probabilities, not_estimable) = fit.labels or (), class_probabilities(fit, rows.design, rows.unusable)
-    choice = np.where(np.isnan(probabilities[0]), -1, probabilities.argmax(axis=0))
-    by_class = dict(zip(map(level_label, labels), probabilities, strict=True))
-    return TargetPredictions(probabilities=by_class, label=_labels(labels, choice)), {"not_estimable": not_estimable}
 
 
 def _labels(labels: tuple[Any, ...], choice: Ints) -> Column:
@@ -190,7 +207,7 @@ def _precision_notices(
     request: PredictRequest, model: StoredModel, given: dict[str, str], precision: Floats | None, frame: Frame
 ) -> list[Notice]:
     notices = []
-    if request.interval == "prediction" and model.spec.trials is not None and "trials" not in given:
+    if _needs_a_distribution(request) and model.spec.trials is not None and "trials" not in given:
         message = f"The rows do not give the trials, {quote(model.spec.trials)}, so each interval is for one trial."
         notices.append(notice("missing_inputs", message))
     if precision is not None and not (precision > 0).all():
@@ -217,14 +234,12 @@ def _notices(name: str, request: PredictRequest, prediction: Prediction, frame: 
     notices = _unanswered(
         name, {"not_estimable": prediction.not_estimable, "out_of_range": prediction.out_of_range}, frame
     )
-    if prediction.fit.directions.size and (limits := np.isinf(prediction.eta)).any():
+    if prediction.fit.directions.size and (limits := prediction.at_limit).any():
         message = (
             f"{quote(name)} is a limit in {counted(limits.sum(), 'row')}, with no standard error: a weight is infinite."
         )
         notices.append(notice("separation", message, columns=[name], rows=frame.row_numbers(limits)))
-    if prediction.fit.dispersion is None and (
-        request.interval != "none" or {"std_error", "variance"} & {*request.include}
-    ):
+    if prediction.fit.dispersion is None and (_needs_errors(request) or "variance" in request.include):
         notices.append(
             notice("exact_fit", f"{quote(name)} had no rows left to estimate its errors from.", columns=[name])
         )

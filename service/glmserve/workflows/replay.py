@@ -1,16 +1,22 @@
 """A stored model's training rows, and further rows with targets, read as its fit read them."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
+from typing import cast
 
 import numpy as np
 
 from glmserve.core.design.design import Design
+from glmserve.core.diagnostics.joint_subject import JointSubject
 from glmserve.core.diagnostics.subject import Subject
 from glmserve.core.errors import RefusalError
+from glmserve.core.families.likelihood import Likelihood
+from glmserve.core.families.traits import MEAN
 from glmserve.core.frame import Frame
 from glmserve.core.inference.covariance import MODEL_COVARIANCE
 from glmserve.core.inference.method import Target
-from glmserve.core.inference.prediction import Prediction
+from glmserve.core.inference.predicting import predicted
 from glmserve.core.limits import Limits
 from glmserve.schemas.data import Reading
 from glmserve.schemas.stored import StoredModel
@@ -59,11 +65,14 @@ def own_rows(frame: Frame, target: Target, *, repeated: bool = False) -> tuple[F
 
 def subject_of(model: StoredModel, training: Training, target: Target, order_by: str | None, seed: int) -> Subject:
     frame, target = own_rows(training.frame, target)
-    fit, response, design = model.fits[target.name], target.response, Design.of(model.terms.layout, frame)
-    if fit.directions.size and fit.family_name != "multinomial":
-        rows = np.flatnonzero(np.isfinite(Prediction.of(fit, design, response.offset).eta))
+    fit, terms, response = model.fits[target.name], model.terms, target.response
+    design, make = Design.of(terms.joint.layout, frame), cast(Callable[..., Subject], Subject)
+    if isinstance(fit.family, Likelihood):
+        make, design = partial(JointSubject, whole=design), design.of_some(terms.layout, terms.basis_places(MEAN))
+    elif fit.directions.size:
+        rows = np.flatnonzero(np.isfinite(predicted(fit, terms, design, response.offsets).link))
         frame, response, design = frame.take(rows), response.take(rows), design.take(rows)
-    return Subject(
+    return make(
         name=target.name,
         terms=model.terms,
         plans=training.plans,

@@ -59,6 +59,7 @@ def model_frame(model: StoredModel, frame: Frame, variables: list[str]) -> Frame
 
 
 def design_rows(terms: Terms, frame: Frame, also_needed: list[str], unseen: Unseen) -> NewRows:
+    terms = terms.joint
     needed = list(dict.fromkeys([*terms.variables, *also_needed]))
     frame.refuse_infinite(needed)
     unusable, notices = frame.missing(needed), []

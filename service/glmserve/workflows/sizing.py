@@ -1,11 +1,13 @@
 """Admitting a design against the memory budget, and deciding whether it is too wide for a matrix."""
 
 from dataclasses import replace
+from functools import partial
 
 from glmserve.core.arrays import Floats
 from glmserve.core.design.design import MOST_FOR_GRAM, Need, memory_needed
-from glmserve.core.design.terms import Plan, Size, Terms, learn_terms
+from glmserve.core.design.terms import Plan, Size, Terms, intercept_only, learn_terms, plan_terms
 from glmserve.core.errors import RefusalError, quote
+from glmserve.core.families.traits import MEAN
 from glmserve.core.frame import Frame
 from glmserve.core.inference.method import Method, Target
 from glmserve.schemas.fit import FitSpec
@@ -26,21 +28,25 @@ def learn(
     extra: Need = _NOTHING,
 ) -> tuple[Terms, Method]:
     """`extra` is memory that the caller needs beside the fit's."""
-    method, is_smooth = spec.method, any(part.is_penalised for plan in plans for part in plan.parts)
-    if is_smooth and (spec.penalty or spec.family == "multinomial" or spec.solver.type not in ("auto", "direct")):
-        problem = "cannot go with a `penalty`, a matrix-free `solver` or the multinomial family"
-        raise RefusalError(
-            "invalid_request",
-            f"A `smooth`, `radial` or `random_effect` {problem}. Use `natural_spline` or `categorical`.",
-        )
-    n_outputs = max(len(target.labels or ()) - 1 for target in targets) if spec.family == "multinomial" else 1
+    method = spec.method
+    others = {part: plan_terms(own.basis or [], frame.limits) for part, own in spec.parts.items()}
+    specs = [part for own in (plans, *others.values()) for plan in own for part in plan.parts]
+    is_smooth = any(part.is_penalised for part in specs)
+    if is_smooth and (spec.penalty or spec.solver.type not in ("auto", "direct")):
+        problem = "A `smooth`, `radial` or `random_effect` cannot go with a `penalty` or a matrix-free `solver`."
+        raise RefusalError("invalid_request", f"{problem} Use `natural_spline` or `categorical`.")
+    if any(getattr(part, "shape", None) for part in specs if part.is_penalised):
+        spec.require("shape")
+    predictors = max((method.family_of(target).predictors for target in targets), key=len)
     folds = method.shrinkage.folds if method.shrinkage else None
-    n_copies = len(targets) + 2 * is_smooth + (folds.folds if folds else 0)
+    n_copies, n_earlier = len(targets) + 2 * is_smooth + (folds.folds if folds else 0), 0
 
-    def admit(size: Size) -> None:
-        nonlocal method
-        n_coefficients = size.n_functions * n_outputs
-        need = extra + memory_needed(frame.n_rows * (1 + n_outputs // 2), n_coefficients, n_copies)
+    def admit(size: Size, part: str) -> None:
+        nonlocal method, n_earlier
+        n_coefficients = n_earlier = n_earlier + size.n_functions * sum(own.part == part for own in predictors)
+        need = extra + memory_needed(frame.n_rows * (1 + len(predictors) // 2), n_coefficients, n_copies)
+        # Each pair of predictors takes a Gram matrix over the functions of every part.
+        need += Need(8 * 3 * len(others) * len(predictors) * n_coefficients**2)
         reported = Need(_BYTES_PER_COEFFICIENT * n_coefficients * len(targets))
         if (
             method.can_do_without_a_matrix
@@ -49,14 +55,17 @@ def learn(
         ):
             method = replace(method, is_wide=True)
             need = extra + memory_needed(frame.n_rows, size.n_not_indicators, 1)
-            need += Need(for_rows=24 * frame.n_rows * (n_copies + n_outputs))
+            need += Need(for_rows=24 * frame.n_rows * (n_copies + len(predictors)))
         what = f"With the term {quote(size.widest)} the design has {size.n_functions:,} columns, and"
         context.reserve(need + reported, what)
 
-    terms = learn_terms(plans, frame, frequency, spec.intercept, admit)
-    return terms, method
+    terms = learn_terms(plans, frame, frequency, spec.intercept, partial(admit, part=MEAN))
+    parts = {part: intercept_only() for part, _ in predictors if part != MEAN}
+    for part, own in others.items():
+        parts[part] = learn_terms(own, frame, frequency, spec.parts[part].intercept, partial(admit, part=part))
+    return Terms(bases=terms.bases, terms=terms.terms, parts=parts) if parts else terms, method
 
 
 def memory_to_refit(terms: Terms, method: Method, n_rows: int) -> Need:
-    n_functions = terms.layout.n_functions
+    n_functions = terms.joint.layout.n_functions
     return memory_needed(n_rows, 0 if method.is_wide else n_functions, 1) + Need(_BYTES_PER_COEFFICIENT * n_functions)

@@ -7,16 +7,16 @@ import numpy as np
 
 from glmserve.core.arrays import Floats, product
 from glmserve.core.columns import Column
-from glmserve.core.errors import RefusalError, listing, quote
+from glmserve.core.errors import Notice, RefusalError, listing, notice, quote
+from glmserve.core.families.base import Family
 from glmserve.core.families.response import Response
+from glmserve.core.families.traits import MEAN
 from glmserve.core.frame import Frame
 from glmserve.core.inference.method import Target
 from glmserve.core.levels import UNSEEN, Level, LevelIndex, find_level, level_label
-from glmserve.schemas.fit import FitSpec
+from glmserve.schemas.fit import MOST_CLASSES, FitSpec
 
 Labels = tuple[Level, ...]
-
-_MOST_CLASSES = 100
 
 
 def amounts(frame: Frame, variable: str | None, role: str) -> Floats | None:
@@ -33,7 +33,13 @@ def amounts(frame: Frame, variable: str | None, role: str) -> Floats | None:
     return values
 
 
-def offset_of(frame: Frame, spec: FitSpec) -> Floats | None:
+def offsets_of(frame: Frame, spec: FitSpec) -> dict[str, Floats]:
+    """By part."""
+    others = {part: frame.numbers(own.offset) for part, own in spec.parts.items() if own.offset is not None}
+    return others if (offset := _offset_of_mean(frame, spec)) is None else {MEAN: offset, **others}
+
+
+def _offset_of_mean(frame: Frame, spec: FitSpec) -> Floats | None:
     offset = None if spec.offset is None else frame.numbers(spec.offset)
     if spec.exposure is None:
         return offset
@@ -47,19 +53,21 @@ def offset_of(frame: Frame, spec: FitSpec) -> Floats | None:
 def read_targets(frame: Frame, spec: FitSpec, known_labels: dict[str, Labels | None] | None = None) -> list[Target]:
     """Only targets may have gaps. `known_labels` are a fitted model's, for reading further rows."""
     prior, frequency = amounts(frame, spec.weights, "weights"), amounts(frame, spec.frequency, "frequency")
-    trials, offset, family = amounts(frame, spec.trials, "trials"), offset_of(frame, spec), spec.method.family
+    trials, offsets, family = amounts(frame, spec.trials, "trials"), offsets_of(frame, spec), spec.method.family
+    offset = offsets.pop(MEAN, None)
     targets = []
     for name in spec.target or ():
         column = frame[name]
-        if spec.family == "multinomial":
-            labels = known_labels[name] if known_labels else _classes(frame, name)
+        if family.has_classes:
+            labels = known_labels[name] if known_labels else _classes(frame, name, spec)
         else:
             labels = known_labels[name] if known_labels else _labels(frame, name, spec) if spec.is_binomial else None
         if labels is None and column.type == "text" and not spec.is_binomial:
             _refuse_labels(frame, name, spec)
         y = frame.numbers(name) if labels is None else _events(frame, name, labels)
         y = y if trials is None else y / trials
-        if family.outside_range(np.array(column.extent[:2]) if y is column.values else y).any():
+        is_an_interval = y is column.values and isinstance(family, Family)  # then the ends tell for every row
+        if family.outside_range(np.array(column.extent[:2]) if is_an_interval else y).any():
             hint = (
                 " If it holds two labels, name the event in `positive`." if spec.is_binomial and trials is None else ""
             )
@@ -73,7 +81,7 @@ def read_targets(frame: Frame, spec: FitSpec, known_labels: dict[str, Labels | N
                     "invalid_data", f"The target {quote(name)} is missing in every row that could be used."
                 )
             y, counts = np.where(present, y, y[present.argmax()]), product(frequency, present.astype(np.float64))
-        targets.append(Target(name, Response(y, prior, trials, counts, offset), labels))
+        targets.append(Target(name, Response(y, prior, trials, counts, offset, offsets), labels))
     return targets
 
 
@@ -81,7 +89,11 @@ def _refuse_labels(frame: Frame, name: str, spec: FitSpec) -> None:
     frame.refuse_doubt(name)
     column = frame[name]
     kind = "text" if column.convention.categories is None else "a category"
-    suited = "'binomial'" if len(column.levels) == 2 else "'multinomial', or 'binomial' for one label against the rest"
+    suited = (
+        "'binomial'"
+        if len(column.levels) == 2
+        else "'ordinal' or 'multinomial', or 'binomial' for one against the rest"
+    )
     problem = f"is {kind}, and the {spec.family} family needs numbers. For labels, set `family` to {suited}."
     frame.refuse_rows(name, ~column.missing, f"{problem} If these are numbers, declare that in `types`.")
 
@@ -117,15 +129,42 @@ def _constant(name: str) -> RefusalError:
     return RefusalError("separation", f"{quote(name)} has the same value in every row, so it has no finite fit.")
 
 
-def _classes(frame: Frame, name: str) -> Labels:
+def _classes(frame: Frame, name: str, spec: FitSpec) -> Labels:
+    """Those that have rows, in order."""
     column = frame[name]
     if column.doubt is not None and column.doubt.of_spelling:
         frame.refuse_doubt(name)
-    if len(texts := frame.levels(name)[1]) < 2:
+    if len(texts := list(frame.levels(name)[1])) < 2:
         raise _constant(name)
-    if len(texts) > _MOST_CLASSES:
-        raise RefusalError("too_large", f"{quote(name)} has {len(texts):,} classes, over the limit of {_MOST_CLASSES}.")
+    if len(texts) > MOST_CLASSES:
+        raise RefusalError("too_large", f"{quote(name)} has {len(texts):,} classes, over the limit of {MOST_CLASSES}.")
+    if spec.classes is not None:
+        listed = LevelIndex(list(map(level_label, spec.classes)))
+        frame.refuse_rows(
+            name,
+            (listed.positions(column) == UNSEEN) & ~column.missing,
+            f"is not among the `classes`, {listing(spec.classes)}.",
+        )
+        texts.sort(key=lambda text: listed.position(text, is_number=True))
+    elif spec.method.family.target == "ordered class" and column.type == "text":
+        if column.convention.categories is None and _are_numbers(texts):
+            texts.sort(key=float)
+        elif column.convention.categories is None and not column.convention.is_ordered:
+            problem = f"{quote(name)} is text, which does not say what order its classes have: {listing(texts)}."
+            raise RefusalError("invalid_data", f"{problem} List them in `classes`, from the lowest to the highest.")
     return tuple(_typed(text, column) for text in texts)
+
+
+def empty_classes(frame: Frame, spec: FitSpec, target: Target) -> list[Notice]:
+    declared = frame[target.name].convention.categories if spec.method.family.target == "ordered class" else None
+    found = LevelIndex(list(map(level_label, target.labels or ())))
+    empty = [
+        own for own in spec.classes or declared or () if found.position(level_label(own), is_number=True) == UNSEEN
+    ]
+    message = (
+        f"No row of {quote(target.name)} is {listing(empty)}, so the model leaves that out, and never predicts it."
+    )
+    return [notice("empty_class", message, columns=[target.name])] if empty else []
 
 
 def _typed(label: str, column: Column) -> Level:

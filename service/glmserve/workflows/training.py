@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 
@@ -11,17 +12,21 @@ from glmserve.core.bases.factors import CategoricalSpec
 from glmserve.core.bases.random_effect import RandomEffectSpec
 from glmserve.core.design.terms import Plan, plan_terms, variables_of
 from glmserve.core.errors import Notice, RefusalError, counted, listing, notice, quote
-from glmserve.core.formulas.formula import Formula, read_formula
+from glmserve.core.families.traits import MEAN
+from glmserve.core.formulas.formula import Formula, read_formula, read_part_formula, right_side
 from glmserve.core.formulas.smooth_calls import with_numeric_by
 from glmserve.core.frame import Frame, columns_behind, without
 from glmserve.core.inference.covariance import ClusterCovariance
 from glmserve.core.inference.method import Target
 from glmserve.core.limits import Limits
 from glmserve.schemas.fit import FitSpec
+from glmserve.schemas.parts import PartModel
 from glmserve.schemas.stored import StoredModel
 from glmserve.tables.table import Table
 from glmserve.workflows.learning import definitions, rows_to_learn_from
-from glmserve.workflows.targets import amounts, read_targets
+from glmserve.workflows.targets import amounts, empty_classes, read_targets
+
+_Described = TypeVar("_Described", FitSpec, PartModel)
 
 
 @dataclass(frozen=True)
@@ -47,44 +52,65 @@ def prepare(
     """`also` names further variables to read, whose gaps drop no row. A fitted `model` gives labels and definitions."""
     if not (table.n_rows > len(table.empty_rows) and table.raw):
         raise RefusalError("invalid_data", "The data has no rows.")
-    parts = [part for plan in plan_terms(spec.basis or [], limits) for part in plan.parts]
+    parts = [part for plan in _all_plans(spec, limits) for part in plan.parts]
     inputs = [variable for part in parts for variable in part.variables]
-    texts = [spec.formula, *(spec.target or ()), *inputs, *spec.roles, *also, spec.where, *spec.types]
-    table = table.spelled_as(texts, limits)
-    formula = None if spec.basis is not None else _formula(spec, table, limits)
-    if formula is not None:
-        spec, parts, inputs = _with_formula(spec, formula), formula.parts, formula.variables
+    sources = {part: own.formula for part, own in spec.parts.items() if own.formula is not None}
+    texts = [spec.formula, *map(right_side, sources.values()), *(spec.target or ()), *inputs, *spec.roles, *also]
+    table = table.spelled_as([*texts, spec.where, *spec.types], limits)
+    formulas = {} if spec.basis is not None else {MEAN: _formula(spec, table, limits)}
+    spec = _with_formula(spec, formulas[MEAN]) if formulas else spec
+    for part, source in sources.items():
+        formulas[part] = read_part_formula(source, table.raw, spec.target or [], spec.roles, limits)
+        spec = spec.with_parts({part: _with_offset(spec.parts[part], formulas[part])})
+    if spec.method.family.thresholds:  # they are fitted as an intercept and distances from it
+        spec = spec.model_copy(update={"intercept": True})
+    for formula in formulas.values():
+        parts, inputs = parts + formula.parts, inputs + formula.variables
     names = table.columns_for([*(spec.target or ()), *inputs, *spec.roles, *also], spec, limits)
     table = table.typed(names, spec, factors=_factors(spec, parts))
     frame = table.data_frame(spec, limits)
     if not frame.n_rows:
         raise RefusalError("invalid_data", f"No row meets the condition {quote(spec.where)}.")
     if model is None:
-        spec, frame = _settled(spec, formula, inputs, frame)
+        spec, frame = _settled(spec, formulas, inputs, frame)
     else:
         frame = frame.defined(model.definitions)
     plans = plan_terms(spec.basis or [], limits)
-    frame, n_dropped, notices = _usable_rows(spec, frame, list(dict.fromkeys([*variables_of(plans), *spec.roles])))
+    needed = list(dict.fromkeys([*variables_of(_all_plans(spec, limits) if spec.parts else plans), *spec.roles]))
+    frame, n_dropped, notices = _usable_rows(spec, frame, needed)
     notices += _about_levels(frame, table)
     labels = None if model is None else {name: fit.labels for name, fit in model.fits.items()}
-    return Training(spec, plans, table, frame, read_targets(frame, spec, labels), n_dropped, table.notices + notices)
+    targets = read_targets(frame, spec, labels)
+    if model is None and spec.method.family.has_classes:
+        notices += [own for target in targets for own in empty_classes(frame, spec, target)]
+    return Training(spec, plans, table, frame, targets, n_dropped, table.notices + notices)
+
+
+def _all_plans(spec: FitSpec, limits: Limits) -> list[Plan]:
+    bases = [spec.basis, *(own.basis for own in spec.parts.values())]
+    return [plan for basis in bases for plan in plan_terms(basis or [], limits)]
 
 
 def _factors(spec: FitSpec, parts: Sequence[Part]) -> set[str]:
     """The variables that are known to be used as labels."""
     own = {name for part in parts if isinstance(part, CategoricalSpec | RandomEffectSpec) for name in part.variables}
     own |= {spec.covariance.by} if isinstance(spec.covariance, ClusterCovariance) else set()
-    return own | {*(spec.target or ())} if spec.family == "multinomial" else own
+    return own | {*(spec.target or ())} if spec.method.family.has_classes else own
 
 
-def _settled(spec: FitSpec, formula: Formula | None, inputs: list[str], frame: Frame) -> tuple[FitSpec, Frame]:
-    """The spec with an explicit basis, and the frame with what its expressions have learned."""
-    rows = rows_to_learn_from(spec, inputs, frame)
-    if formula is not None and spec.formula is None:
-        formula = _without_filters(formula, spec, frame)
-    basis = with_numeric_by(spec.basis or [] if formula is None else formula.basis(rows), rows.frame)
-    spec = spec.model_copy(update={"basis": basis, "formula": None})
-    variables = [*(spec.target or ()), *variables_of(plan_terms(basis, frame.limits)), *spec.roles]
+def _settled(spec: FitSpec, formulas: dict[str, Formula], inputs: list[str], frame: Frame) -> tuple[FitSpec, Frame]:
+    """The spec with an explicit basis in every part, and the frame with what its expressions have learned."""
+    sources = [spec.formula, *(right_side(own.formula or "") for own in spec.parts.values())]
+    rows = rows_to_learn_from(spec, inputs, list(filter(None, sources)), frame)
+    if MEAN in formulas and spec.formula is None:
+        formulas = formulas | {MEAN: _without_filters(formulas[MEAN], spec, frame)}
+
+    def explicit(part: str, own: _Described) -> _Described:
+        basis = with_numeric_by(formulas[part].basis(rows) if part in formulas else own.basis or [], rows.frame)
+        return own.model_copy(update={"basis": basis, "formula": None})
+
+    spec = explicit(MEAN, spec).with_parts({part: explicit(part, own) for part, own in spec.parts.items()})
+    variables = [*(spec.target or ()), *variables_of(_all_plans(spec, frame.limits)), *spec.roles]
     learned = definitions(variables, rows)
     return spec, frame.defined(learned) if learned else frame
 
@@ -118,6 +144,13 @@ def _with_formula(spec: FitSpec, formula: Formula) -> FitSpec:
     return spec.model_copy(
         update={"target": formula.targets, "intercept": formula.intercept and spec.intercept, **update}
     )
+
+
+def _with_offset(part: PartModel, formula: Formula) -> PartModel:
+    if formula.offset is not None and part.offset is not None:
+        raise RefusalError("invalid_request", "The part's formula already gives its offset, so leave `offset` out.")
+    update = {"offset": formula.offset or part.offset, "intercept": formula.intercept and part.intercept}
+    return part.model_copy(update=update)
 
 
 def _without_filters(formula: Formula, spec: FitSpec, frame: Frame) -> Formula:

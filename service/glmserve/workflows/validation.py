@@ -9,18 +9,18 @@ from glmserve.core import progress
 from glmserve.core.arrays import Bools, Floats
 from glmserve.core.design.design import Design
 from glmserve.core.design.terms import Terms
-from glmserve.core.diagnostics.holdout import Holdout, Measures, Scored, holdout
+from glmserve.core.diagnostics.holdout import Holdout, Measures, Scored, holdout, judged
 from glmserve.core.errors import Notice, RefusalError, counted, notice, quote
 from glmserve.core.families.response import Response
 from glmserve.core.frame import Frame
-from glmserve.core.inference.classes import class_probabilities
 from glmserve.core.inference.estimation import bare_fit
 from glmserve.core.inference.fit import Fit
 from glmserve.core.inference.folds import CrossValidationOptions
 from glmserve.core.inference.method import Target
-from glmserve.core.inference.prediction import Prediction
+from glmserve.core.inference.null_model import null_model
+from glmserve.core.inference.predicting import predicted
 from glmserve.core.inference.solving import solve
-from glmserve.core.inference.statistics import finite, null_model, null_shares
+from glmserve.core.inference.statistics import finite
 from glmserve.schemas.diagnostics import CrossValidation
 from glmserve.schemas.stored import StoredModel
 from glmserve.workflows.context import Context
@@ -48,28 +48,28 @@ class Validator:
 
     def held_out(self, frame: Frame, target: Target) -> Holdout:
         frame, target = own_rows(frame, target)
-        eta = self._etas(self.model.terms, self.fit, self.target, frame, target.response)
-        return self._measured(self._scored(frame, target.response, eta), frame, np.ones(frame.n_rows, bool))
+        results = self._results(self.model.terms, self.fit, self.target, frame, target.response)
+        return self._measured(self._scored(frame, target.response, results), frame, np.ones(frame.n_rows, bool))
 
     def cross_validation(self, options: CrossValidationOptions) -> CrossValidation:
         spec, frame, response = self.model.spec, self.frame, self.target.response
-        splits, etas = options.splits(frame), np.full((3, frame.n_rows), np.nan)
+        splits, results = options.splits(frame), np.full((4, frame.n_rows), np.nan)
         for fold, (train, test) in enumerate(map(np.flatnonzero, split) for split in progress.steps(splits)):
             past, known = frame.take(train), self.target._replace(response=response.take(train))
             try:
                 terms, method = learn(self.plans, past, known.response.frequency, spec, [known], self.context)
                 method = replace(method, solver=method.solver.model_copy(update={"start": None}))
-                (solution,) = solve(terms, Design.of(terms.layout, past), past, [known], method)
+                (solution,) = solve(terms, Design.of(terms.joint.layout, past), past, [known], method)
             except RefusalError as error:
                 message = f"Fold {fold} was left out. {error.detail}"
                 self.notices.append(notice("fold_failed", message, columns=[self.target.name]))
                 continue
-            etas[:, test] = self._etas(
-                terms, bare_fit(terms, solution, method), known, frame.take(test), response.take(test)
-            )
-        scored = self._scored(frame, response, etas)
+            # Deviances under different θ could not be added up.
+            fit = bare_fit(terms, solution, method, known).model_copy(update={"nuisance": self.fit.nuisance})
+            results[:, test] = self._results(terms, fit, known, frame.take(test), response.take(test))
+        scored = self._scored(frame, response, results)
         pooled = self._measured(scored, frame, np.logical_or.reduce([test for _, test in splits]))
-        usable = (np.flatnonzero(test & ~np.isnan(scored.eta)) for _, test in splits)
+        usable = (np.flatnonzero(test & ~np.isnan(scored.deviances)) for _, test in splits)
         by_fold = [self._holdout(replace(scored, groups=None).take(rows)) for rows in usable if len(rows)]
         names = [name for name in Measures.__annotations__ if name in pooled]
         table = np.array([[fold.get(name) for name in names] for fold in by_fold], np.float64)
@@ -85,27 +85,28 @@ class Validator:
             "by_fold": [cast(Measures, {name: fold.get(name) for name in names}) for fold in by_fold],
         }
 
-    def _etas(self, terms: Terms, fit: Fit, known: Target, frame: Frame, response: Response) -> Floats:
-        """The fit's η in some rows, and that of the null model of the `known` rows."""
-        rows = design_rows(terms, frame, [], "null")
-        if fit.family_name == "multinomial":
-            probabilities, own = class_probabilities(fit, rows.design, rows.unusable)[0], response.y.astype(np.intp)
-            chances = probabilities[own, np.arange(len(own))], null_shares(known, terms.has_intercept)[own]
-            return np.array([*np.log(chances), probabilities.argmax(axis=0) == own])
-        level = null_model(known.response, fit.family, terms.has_intercept).level
-        null_eta = np.full(frame.n_rows, level) if response.offset is None else level + response.offset
-        return np.array(
-            [Prediction.of(fit, rows.design, response.offset, rows.unusable).eta, null_eta, np.zeros(frame.n_rows)]
-        )
+    def _results(self, terms: Terms, fit: Fit, known: Target, frame: Frame, response: Response) -> Floats:
+        """The arrays of `Scored` for some rows. The null model is that of the `known` rows."""
+        rows, null = design_rows(terms, frame, [], "null"), null_model(known.response, fit.family, terms.has_intercept)
+        deviances, means, hits = judged(predicted(fit, terms, rows.design, response.offsets, rows.unusable), response)
+        return np.array([deviances, null.deviances(fit.family, response), means, hits])
 
-    def _scored(self, frame: Frame, response: Response, etas: Floats) -> Scored:
+    def _scored(self, frame: Frame, response: Response, results: Floats) -> Scored:
         exposure = np.exp(response.offset) if response.offset is not None and self.fit.link == "log" else None
         if self.by is not None:
             frame.limits.check("max_design_columns", len(frame.groups(self.by)[1]), "`by` has {} levels")
-        return Scored(response, etas[0], etas[1], etas[2], exposure, None if self.by is None else frame[self.by].factor)
+        return Scored(
+            response,
+            results[0],
+            results[1],
+            results[2],
+            results[3],
+            exposure,
+            None if self.by is None else frame[self.by].factor,
+        )
 
     def _measured(self, scored: Scored, frame: Frame, wanted: Bools) -> Holdout:
-        lost, name = np.isnan(scored.eta), self.target.name
+        lost, name = np.isnan(scored.deviances), self.target.name
         causes = "an unseen level, a weight that could not be estimated, or a mean out of range"
         if lost.all():
             raise RefusalError("invalid_data", f"No row of {quote(name)} could be predicted. Each has {causes}.")

@@ -44,7 +44,7 @@ class Block:
         return result
 
     def half_gram(self, weight: Floats | None, *, dense_only: bool = False) -> Floats:
-        """A matrix that gives XᵀWX when added to its transpose. Weights are not negative.
+        """A matrix that gives XᵀWX when added to its transpose.
 
         `dense_only` gives just its dense columns.
         """

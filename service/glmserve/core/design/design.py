@@ -107,6 +107,10 @@ class Design:
         inputs = ordered_map(lambda columns: [column.take(rows) for column in columns], self.inputs, len(rows))
         return Design(self.layout, list(inputs), len(rows), raw=self.raw)
 
+    def of_some(self, layout: Layout, places: Sequence[int]) -> "Design":
+        """The design of another layout, whose bases are those at these places here."""
+        return self if layout is self.layout else Design(layout, [self.inputs[place] for place in places], self.n_rows)
+
     def unconditioned(self) -> "Design":
         return Design(self.layout, self.inputs, self.n_rows, raw=True)
 

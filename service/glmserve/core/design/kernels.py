@@ -127,13 +127,13 @@ def fill_dense(columns: Any, shift: Floats, scale: Floats, factor: Floats, first
             row[i] = (x[i] - center) * rate * factor[i]
 
 
-@kernel("f8[:,:], i8, out f8[:,:]", reorder=True)
-def _add_tile_gram(tile: Floats, n: int, out: Floats) -> None:
-    """The lower triangle of tile·tileᵀ, sixteen sums at a time. On tall, thin blocks this outruns BLAS."""
+@kernel("f8[:,:], f8[:,:], i8, out f8[:,:]", reorder=True)
+def _add_tile_gram(tile: Floats, other: Floats, n: int, out: Floats) -> None:
+    """The lower triangle of tile·otherᵀ, sixteen sums at a time. On tall, thin blocks this outruns BLAS."""
     for a in range(0, len(tile), 4):
         a0, a1, a2, a3 = tile[a], tile[a + 1], tile[a + 2], tile[a + 3]
         for b in range(0, a + 1, 4):
-            b0, b1, b2, b3 = tile[b], tile[b + 1], tile[b + 2], tile[b + 3]
+            b0, b1, b2, b3 = other[b], other[b + 1], other[b + 2], other[b + 3]
             p0 = p1 = p2 = p3 = q0 = q1 = q2 = q3 = r0 = r1 = r2 = r3 = s0 = s1 = s2 = s3 = 0.0
             for i in range(n):
                 p0, p1, p2, p3 = p0 + a0[i] * b0[i], p1 + a0[i] * b1[i], p2 + a0[i] * b2[i], p3 + a0[i] * b3[i]
@@ -172,12 +172,23 @@ def add_dense_gram(
     padded = (n_dense + 3) // 4 * 4
     tile = np.zeros((padded, _TILE + 8))  # rows a power of two apart would fight over the same cache lines
     square, sides = np.zeros((padded, padded)), np.zeros((len(out) if len(starts) else 0, padded))
+    n_negative = n_positive = 0
+    for i in range(len(weight)):
+        n_negative, n_positive = n_negative + (weight[i] < 0), n_positive + (weight[i] > 0)
+    # Weights of one sign are shared between the two sides as square roots, so that one tile serves for both.
+    is_mixed = n_negative > 0 and n_positive > 0
+    other, sign = np.zeros(tile.shape) if is_mixed else tile, -1.0 if n_negative and not is_mixed else 1.0
     for first in range(0, len(weight), _TILE):
-        root = np.sqrt(weight[first : first + _TILE])
-        fill_dense(columns, shift, scale, root, first, tile)
-        _add_tile_gram(tile, len(root), square)
+        own = weight[first : first + _TILE]
+        root = np.ones(len(own)) if is_mixed else np.sqrt(np.abs(own))
+        fill_dense(columns, shift, scale, root, first, other)
+        if is_mixed:
+            fill_dense(columns, shift, scale, own, first, tile)
+        _add_tile_gram(tile, other, len(root), square)
         if len(starts):
             _add_tile_bands(tile, root, first, starts, values, sides)
+    square *= sign
+    sides *= sign
     for j in range(n_dense):
         out[j, :j] += square[j, :j]
         out[j, j] += square[j, j] / 2

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, ValidationError
-from scipy.sparse import block_diag, csr_array
+from scipy.sparse import csr_array
 
-from glmserve.core.arrays import Floats
+from glmserve.core.arrays import Floats, Ints
 from glmserve.core.bases.base import Basis, Part, Spec
 from glmserve.core.bases.factors import Factor
 from glmserve.core.bases.registry import LearnedBasis
@@ -52,12 +52,75 @@ class Function(NamedTuple):
 
 
 class Terms(BaseModel):
-    """Everything that turns rows into basis functions. The intercept is the first term, with no components."""
+    """Everything that turns rows into basis functions. The intercept is the first term, with no components.
+
+    These are the terms of the mean. `parts` holds those of any other part of the model, such as its dispersion.
+    """
 
     model_config = ConfigDict(frozen=True)
 
     bases: list[LearnedBasis]
     terms: list[Term]
+    parts: dict[str, "Terms"] = {}
+
+    def of(self, part: str) -> "Terms":
+        return self.parts.get(part, self)
+
+    def with_part(self, part: str, own: "Terms") -> "Terms":
+        if part in self.parts:
+            return Terms(bases=self.bases, terms=self.terms, parts=self.parts | {part: own})
+        return Terms(bases=own.bases, terms=own.terms, parts=self.parts)
+
+    @cached_property
+    def joint(self) -> "Terms":
+        """Every part's terms, each once, so that one design serves the whole model. The mean's bases come first."""
+        if not self.parts:
+            return self
+        terms = {_content(term): term for own in self._placed.values() for term in own}
+        ordered = sorted(terms.values(), key=lambda term: bool(term.components))
+        named = [term.model_copy(update={"name": str(place)}) for place, term in enumerate(ordered)]
+        return Terms(bases=self._shared_bases[0], terms=named)
+
+    @cached_property
+    def _shared_bases(self) -> tuple[list[LearnedBasis], dict[str | None, Sequence[int]]]:
+        """Every part's bases, each once, and the places among them of each part's own. The mean's key is None."""
+        bases, dumps = list(self.bases), [basis.model_dump() for basis in self.bases]
+        places: dict[str | None, Sequence[int]] = {None: range(len(bases))}
+        for part, own in self.parts.items():
+            own_dumps = [basis.model_dump() for basis in own.bases]
+            for basis, dump in zip(own.bases, own_dumps, strict=True):
+                if dump not in dumps:
+                    bases.append(basis)
+                    dumps.append(dump)
+            places[part] = list(map(dumps.index, own_dumps))
+        return bases, places
+
+    @cached_property
+    def _placed(self) -> dict[str | None, list[Term]]:
+        """Each part's terms, with their components numbered as in `joint`."""
+        return {
+            part: [
+                term.model_copy(
+                    update={"components": [c.model_copy(update={"basis": places[c.basis]}) for c in term.components]}
+                )
+                for term in self.of(part or "").terms
+            ]
+            for part, places in self._shared_bases[1].items()
+        }
+
+    def columns(self, part: str) -> Ints | slice:
+        """Where a part's functions are among those of `joint`."""
+        return self._columns.get(part, self._columns[None]) if self.parts else slice(None)
+
+    def basis_places(self, part: str) -> Sequence[int]:
+        """Where a part's bases are among those of `joint`."""
+        return self._shared_bases[1][part] if part in self.parts else range(len(self.bases))
+
+    @cached_property
+    def _columns(self) -> dict[str | None, Ints]:
+        every = np.arange(self.joint.layout.n_functions)
+        spans = {_content(term): every[self.joint.layout.functions[term.name]] for term in self.joint.terms}
+        return {part: np.concatenate([spans[_content(term)] for term in own]) for part, own in self._placed.items()}
 
     @cached_property
     def layout(self) -> Layout:
@@ -68,13 +131,9 @@ class Terms(BaseModel):
         """The matrix that turns conditioned coefficients into reported ones."""
         return Conditioner(self.bases, self.terms).reporting()
 
-    def reporting_for(self, n_outputs: int) -> csr_array:
-        """The same for several linear predictors, one after another."""
-        return self.reporting if n_outputs == 1 else csr_array(block_diag([self.reporting] * n_outputs))
-
     @cached_property
     def is_penalised(self) -> bool:
-        return any(basis.penalties for basis in self.bases)
+        return any(basis.penalties for basis in self.joint.bases)
 
     @cached_property
     def constant(self) -> Floats | None:
@@ -96,7 +155,7 @@ class Terms(BaseModel):
 
     @cached_property
     def variables(self) -> list[str]:
-        return list(dict.fromkeys(variable for basis in self.bases for variable in basis.inputs))
+        return list(dict.fromkeys(variable for basis in self.joint.bases for variable in basis.inputs))
 
     def learned(self, term: Term) -> dict[str, Any]:
         by_name = {part.name: self.bases[part.basis].learned() for part in term.components}
@@ -114,6 +173,14 @@ class Terms(BaseModel):
         for choice in product(*reversed(choices)):
             name = ":".join(name for name, _ in reversed(choice)) or INTERCEPT
             yield Function(name, term.name, ":".join(level for _, level in reversed(choice) if level) or None)
+
+
+def _content(term: Term) -> tuple[object, ...]:
+    return tuple((component.basis, component.reduced, component.form) for component in term.components)
+
+
+def intercept_only() -> Terms:
+    return Terms(bases=[], terms=[Term(name=INTERCEPT, components=[], spec=None)])
 
 
 def plan_terms(specs: Sequence[Spec], limits: Limits) -> list[Plan]:

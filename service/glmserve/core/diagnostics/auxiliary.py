@@ -95,7 +95,7 @@ class Additions:
             combinations = np.zeros((df, len(self.score)))
             combinations[:, involved] = directions.T
             p_value = max(p_value, self._robust_p_value(combinations, score))
-        return Gain(result, effect, p_value, statistic, df)
+        return Gain(result, effect, p_value * self.subject.n_views, statistic, df)
 
     def _robust_p_value(self, combinations: Floats, score: Floats) -> float:
         """The same test under the model's cluster or HAC covariance, or else allowing each row its own variance."""

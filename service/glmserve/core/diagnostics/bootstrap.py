@@ -12,12 +12,13 @@ from glmserve.core.arrays import Bools, Floats, mean
 from glmserve.core.design.design import Design
 from glmserve.core.design.terms import Terms
 from glmserve.core.errors import RefusalError
+from glmserve.core.families.base import Family
 from glmserve.core.families.response import Response
 from glmserve.core.frame import Frame
 from glmserve.core.inference.estimation import bare_fit
 from glmserve.core.inference.fit import Fit
 from glmserve.core.inference.method import Method, Target
-from glmserve.core.inference.prediction import Prediction
+from glmserve.core.inference.predicting import predicted
 from glmserve.core.inference.solving import has_closed_form, solve, solve_like
 
 # Up to these sizes least squares is done for all replicates at once.
@@ -70,14 +71,14 @@ class Bootstrap:
         self.terms, self.design, self.target, self.method, self.resampling = terms, design, target, method, resampling
         with progress.stage(0, 1 / resampling.replicates):
             self.response, (self.solution,) = target.response, solve(terms, design, frame, [target], method)
-        self.fit = bare_fit(terms, self.solution, method)
-        self.fitted = Prediction.of(self.fit, design, self.response.offset)
+        self.fit = bare_fit(terms, self.solution, method, target)
+        self.fitted = predicted(self.fit, terms, design, self.response.offsets)
 
     def decompose(self, held_out: JudgedRows | None, n_curves: int) -> Decomposition:
         rows = held_out or JudgedRows(self.design, self.response)
         out_of_bag = held_out is None and self.resampling.method == "rows"
         # Sums are taken about the whole fit's own predictions, so that a small variance keeps its digits.
-        center = np.nan_to_num(Prediction.of(self.fit, rows.design, rows.response.offset).mean.value)
+        center = np.nan_to_num(self._means(self.fit, rows))
         count, first, second = np.zeros((3, rows.design.n_rows))
         curves: dict[int, Floats] = {}
         n_fitted = 0
@@ -109,10 +110,13 @@ class Bootstrap:
             np.where(judged, values, 0) @ weight / weight.sum()
             for values in ((average - rows.response.y) ** 2, variance)
         )
-        training = mean(np.nan_to_num(self.fitted.mean.value - self.response.y) ** 2, self.response.weight)
+        training = mean(np.nan_to_num(self.fitted.values[0] - self.response.y) ** 2, self.response.weight)
         return Decomposition(
             bias, spread, training, self.resampling.replicates - n_fitted, average, variance, [*curves.values()]
         )
+
+    def _means(self, fit: Fit, rows: JudgedRows) -> Floats:
+        return predicted(fit, self.terms, rows.design, rows.response.offsets).values[0]
 
     def _predictions(self, rows: JudgedRows) -> Iterator[tuple[list[int], Floats]]:
         """Replicates' numbers, each with its predictions. NaN marks a row that a replicate cannot estimate."""
@@ -125,14 +129,13 @@ class Bootstrap:
             remaining = sorted(set(remaining) - set(done))
         for replicate in progress.steps(remaining):
             if (fit := self._refitted(replicate)) is not None:
-                yield [replicate], Prediction.of(fit, rows.design, rows.response.offset).mean.value[None]
+                yield [replicate], self._means(fit, rows)[None]
 
     def _sample(self, replicate: int) -> Response:
         if self.resampling.method == "rows":
             return self.response.repeated(self.resampling.counts(replicate))
-        family, response = self.solution.family, self.response
-        precision = np.ones(len(response.y)) if response.precision is None else response.precision
-        distribution = family.distribution(family.link.safely(self.fitted.eta), precision, self._noise)
+        response = self.response
+        distribution = self.fitted.distribution(response.precision, self._noise)
         try:
             drawn = distribution.draw(self.resampling.generator(replicate))
         except ValueError:
@@ -144,7 +147,7 @@ class Bootstrap:
     @cached_property
     def _noise(self) -> float:
         family, df = self.solution.family, max(self.response.n_rows - self.solution.edf, 1)
-        if self.method.dispersion or not family.estimates_dispersion:
+        if self.method.dispersion or not (isinstance(family, Family) and family.estimates_dispersion):
             return self.method.dispersion or 1.0
         return max(family.likely_dispersion(self.response, self.solution.deviance, df), 1e-300)
 
@@ -152,7 +155,7 @@ class Bootstrap:
         sample = self.target._replace(response=self._sample(replicate))
         try:
             return bare_fit(
-                self.terms, solve_like(self.solution, self.terms, self.design, sample, self.method), self.method
+                self.terms, solve_like(self.solution, self.terms, self.design, sample, self.method), self.method, sample
             )
         except RefusalError:
             return None
@@ -169,11 +172,11 @@ class Bootstrap:
         x = root.T @ self.design.dense()  # orthonormal in the whole sample, so each replicate is close to the identity
         weighted = x if weight is None else x * weight
         if self.resampling.method == "parametric":
-            noise = np.array([self._sample(replicate).y for replicate in range(replicates)]) - self.fitted.eta
+            noise = np.array([self._sample(replicate).y for replicate in range(replicates)]) - self.fitted.link
             return list(range(replicates)), self.solution.coefficients + noise @ weighted.T @ root.T
         down, across = np.tril_indices(len(x))
         products = np.vstack(
-            [*(weighted[j] * x[: j + 1] for j in range(len(x))), weighted * (self.response.y - self.fitted.eta)]
+            [*(weighted[j] * x[: j + 1] for j in range(len(x))), weighted * (self.response.y - self.fitted.link)]
         )
         sums, grams = self.resampling.all_counts @ products.T, np.empty((replicates, len(x), len(x)))
         grams[:, down, across] = grams[:, across, down] = sums[:, : len(down)]

@@ -28,6 +28,7 @@ NAMES = (
 )
 # A fault early in this list can set off the later checks, so it is the one to mend first.
 _URGENCY = ("collinearity", "influence", "linearity", "link", "dispersion", "zero_inflation", "independence")
+_GRAVITY = ("not_applicable", "ok", "caution", "violated")
 _LEAST_DF = 3
 
 
@@ -35,7 +36,7 @@ def run_checks(subject: Subject, inflation: Inflation) -> dict[str, Finding]:
     least_squares = is_least_squares(subject.family) and not (subject.is_penalised or subject.fit.is_wide)
     if reason := _why_not(subject):
         found = {name: Finding("not_applicable", reason) for name in NAMES} | {"uniqueness": uniqueness(subject)}
-        if not (subject.fit.is_wide or subject.fit.family_name == "multinomial"):
+        if not subject.fit.is_wide:
             found["collinearity"] = inflation.collinearity()
         for name, tests in classical.NAMES.items() if least_squares else ():
             found[name].tests = dict.fromkeys(tests, test(np.nan, [], np.nan))
@@ -49,8 +50,8 @@ def run_checks(subject: Subject, inflation: Inflation) -> dict[str, Finding]:
     def named(check: str) -> dict[str, Test]:
         return {name: results[name] for name in classical.NAMES[check] if name in results}
 
-    trials = MeanTrials(subject)
-    found["linearity"] = trials.linearity(named("linearity"))
+    judged = [(own, own.linearity(named("linearity"))) for own in map(MeanTrials, subject.views())]
+    trials, found["linearity"] = max(judged, key=lambda pair: (_GRAVITY.index(pair[1].verdict), pair[1].effect or 0))
     found |= {
         "independence": independence(subject, named("independence")),
         "constant_variance": constant_variance(subject, named("constant_variance")),
@@ -64,10 +65,6 @@ def run_checks(subject: Subject, inflation: Inflation) -> dict[str, Finding]:
 
 
 def _why_not(subject: Subject) -> str | None:
-    if subject.fit.family_name == "multinomial":
-        return (
-            "The checks do not apply to a multinomial model. Check a binomial model of each class, and cross-validate."
-        )
     if subject.fit.is_wide:
         return "The model is too wide for the checks. Judge it on held-out rows, or by cross-validation."
     if subject.statistics["deviance"] == 0:

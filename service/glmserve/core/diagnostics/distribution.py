@@ -5,8 +5,10 @@ import scipy
 from scipy import special
 
 from glmserve.core.arrays import Floats
+from glmserve.core.diagnostics.changes import basis_of
 from glmserve.core.diagnostics.check import Finding, Test, chi_squared, judge, p_of, test
 from glmserve.core.diagnostics.subject import Subject
+from glmserve.core.families.registry import make_family
 
 # The root mean square gap in a normal Q-Q plot, in standard deviations. Student's t with 5 df has about 0.15.
 PRACTICAL_GAP = 0.12
@@ -17,10 +19,10 @@ MOST_FOR_SHAPIRO = 5000
 
 def distribution(subject: Subject, tests: dict[str, Test]) -> Finding:
     residuals, family = subject.sample.residuals.quantile, subject.fit.family_name
-    if residuals is None or subject.fit.labels is not None:
+    if residuals is None or subject.is_yes_or_no:
         reason = (
             "A yes-or-no target has only one possible distribution."
-            if subject.fit.labels
+            if subject.is_yes_or_no
             else "The model claims no distribution for this target."
         )
         return Finding("not_applicable", reason, None, tests)
@@ -44,7 +46,9 @@ def distribution(subject: Subject, tests: dict[str, Test]) -> Finding:
     )
     message = f"The errors have {shape} than the {family} family expects. {harm}"
     other = None
-    if np.isin(subject.response.y, (0, 1)).all():
+    if subject.family.has_classes:
+        other = None
+    elif np.isin(subject.response.y, (0, 1)).all():
         other = "binomial" if subject.response.offset is None else None
     elif skewness > 0.3 and subject.response.offset is None:
         lowest = subject.response.y.min()
@@ -54,6 +58,8 @@ def distribution(subject: Subject, tests: dict[str, Test]) -> Finding:
         }.get(family)
     elif skewness < -0.3 and family == "inverse_gaussian":
         other = "gamma"
+    if other is None and family == "gaussian" and kurtosis > 0 and "tails" in shape:
+        other = "student_t"
     if other is None:
         return Finding(
             verdict, message, gap, tests, "Mend any other fault first. Then look for outliers, or try another family."
@@ -69,8 +75,10 @@ def _shapiro(values: Floats) -> tuple[float, list[float], float]:
 
 
 def zero_inflation(subject: Subject) -> Finding:
+    if subject.fit.variant.zero_model:
+        return Finding("not_applicable", "The zeros have a part of the model to themselves.")
     residuals = subject.sample.residuals
-    may_be_zero = not subject.family.outside_range(np.zeros(1)).any() and subject.fit.family_name != "gaussian"
+    may_be_zero = "zero_probability" in subject.family.abilities
     now, shifted = (residuals.distribution(shift) if may_be_zero else None for shift in (0.0, 1e-5))
     if now is None or shifted is None or subject.fit.labels is not None:
         return Finding("not_applicable", "The model expects no particular number of zeros.")
@@ -91,10 +99,15 @@ def zero_inflation(subject: Subject) -> Finding:
     if verdict == "ok":
         return Finding("ok", message, excess, tests)
     remedy = "Model whether the target is 0 (binomial) apart from its size where it is not (`where`)."
+    abilities = make_family(subject.fit.family_name).abilities
+    remedy = "Add a hurdle `zero_model`." if "hurdle" in abilities else remedy
     if excess < 0:
         return Finding("caution", message, excess, tests, f"Were rows with 0 left out? {remedy}")
     message += " Means may still be right, but the chance of a 0 and the prediction intervals are not."
     if subject.fit.family_name == "poisson" and subject.response.prior is None:
-        remedy = f"Use the negative_binomial family. If the excess stays: {remedy[0].lower()}{remedy[1:]}"
+        remedy = "Use the negative_binomial family. If the excess stays, add a `zero_model`."
         return Finding(verdict, message, excess, tests, remedy, {"family": "negative_binomial"})
+    if "inflated" in abilities:
+        change = {"zero_model": {"type": "inflated", "basis": basis_of(subject.plans)}}
+        return Finding(verdict, message, excess, tests, "Add an inflated `zero_model`.", change)
     return Finding(verdict, message, excess, tests, remedy)

@@ -8,9 +8,9 @@ import numpy as np
 from typing_extensions import TypedDict
 
 from glmserve.core.arrays import Floats, Ints, mean, total
-from glmserve.core.families.base import Family
-from glmserve.core.families.multinomial import Multinomial
 from glmserve.core.families.response import Response
+from glmserve.core.families.traits import MEAN, Traits
+from glmserve.core.inference.prediction import Prediction
 from glmserve.core.inference.statistics import finite
 
 
@@ -36,6 +36,7 @@ class Measures(TypedDict):
     mae: float | None
     gini: float | None
     lift: float | None
+    loss: NotRequired[float | None]
     log_loss: NotRequired[float | None]
     auc: NotRequired[float | None]
     accuracy: NotRequired[float | None]
@@ -48,15 +49,15 @@ class Holdout(Measures):
 
 @dataclass(frozen=True)
 class Scored:
-    """Rows with their predicted η, and the η of the training rows' null model.
+    """Rows with the deviance of one copy of each, under the fit and under the training rows' null model.
 
-    For several classes these are the logs of the probabilities given to each row's own class, and `hits` is 1
-    where that class was the likeliest.
+    `means` are NaN where the model has none, and `hits` are 1 where a classifier's likeliest label was right.
     """
 
     response: Response
-    eta: Floats
-    null_eta: Floats
+    deviances: Floats
+    null_deviances: Floats
+    means: Floats
     hits: Floats
     exposure: Floats | None = None
     groups: tuple[Ints, Sequence[str]] | None = None
@@ -64,7 +65,15 @@ class Scored:
     def take(self, rows: Ints) -> "Scored":
         exposure = None if self.exposure is None else self.exposure[rows]
         groups = self.groups and (self.groups[0][rows], self.groups[1])
-        return Scored(self.response.take(rows), self.eta[rows], self.null_eta[rows], self.hits[rows], exposure, groups)
+        arrays = self.deviances[rows], self.null_deviances[rows], self.means[rows], self.hits[rows]
+        return Scored(self.response.take(rows), *arrays, exposure, groups)
+
+
+def judged(prediction: Prediction, response: Response) -> tuple[Floats, Floats, Floats]:
+    """The `deviances`, `means` and `hits` of `Scored`."""
+    nothing = np.full(len(response.y), np.nan)
+    hits = nothing if prediction.fit.labels is None else (prediction.choice == response.y).astype(np.float64)
+    return prediction.deviances(response), prediction.values[0] if prediction.outputs[0].name == MEAN else nothing, hits
 
 
 def _midranks(values: Floats, weight: Floats) -> Floats:
@@ -76,30 +85,34 @@ def _midranks(values: Floats, weight: Floats) -> Floats:
     return ranks
 
 
-def holdout(scored: Scored, family: Family, *, is_classifier: bool) -> Holdout:
-    response, y = scored.response, scored.response.y
-    weight = np.ones(len(y)) if response.weight is None else response.weight
-    if isinstance(family, Multinomial):
-        own, null = (-2 * total(logs, weight) for logs in (scored.eta, scored.null_eta))
-        return Holdout(
-            n_rows=round(response.n_rows),
-            deviance=finite(own),
-            null_deviance=finite(null),
-            rmse=None,
-            mae=None,
-            gini=None,
-            lift=None,
-            log_loss=finite(own / (2 * weight.sum())),
-            accuracy=mean(scored.hits, weight),
-        )
-    frequency = np.ones(len(y)) if response.frequency is None else response.frequency
-    mu = family.link.to_mean(scored.eta).value
+def holdout(scored: Scored, family: Traits, *, is_classifier: bool) -> Holdout:
+    response = scored.response
+    deviance, null = (total(own, response.frequency) for own in (scored.deviances, scored.null_deviances))
+    result = Holdout(
+        n_rows=round(response.n_rows),
+        deviance=finite(deviance),
+        null_deviance=finite(null),
+        rmse=None,
+        mae=None,
+        gini=None,
+        lift=None,
+    )
+    if "mean" in family.abilities:
+        _add_measures_of_means(result, scored)
+    elif not is_classifier:
+        result["loss"] = finite(deviance / (2 * response.total_weight))
+    if is_classifier:
+        result["log_loss"] = finite(deviance / (2 * response.total_weight))
+        if "mean" in family.abilities:
+            result["auc"] = None if result["gini"] is None else (1 + result["gini"]) / 2
+        result["accuracy"] = mean(scored.hits, response.weight)
+    return result
 
-    def deviance(eta: Floats) -> float:
-        if (np.isinf(eta) & (family.link.to_mean(eta).value != y)).any():  # what the model called impossible happened
-            return np.inf
-        means = family.link.safely(eta)
-        return total(family.unit_deviance(y, means, family.residual(y, means)), weight)
+
+def _add_measures_of_means(result: Holdout, scored: Scored) -> None:
+    response, y, mu = scored.response, scored.response.y, scored.means
+    weight = np.ones(len(y)) if response.weight is None else response.weight
+    frequency = np.ones(len(y)) if response.frequency is None else response.frequency
 
     def balances(groups: Ints, n_groups: int) -> list[Balance]:
         sums = (np.bincount(groups, values, n_groups) for values in (frequency, weight * y, weight * mu))
@@ -118,25 +131,14 @@ def holdout(scored: Scored, family: Family, *, is_classifier: bool) -> Holdout:
     gini = excess @ (ranks - 0.5) / (excess @ (_midranks(rate, size) - 0.5)) if np.ptp(rate) else np.nan
     deciles = (ranks * 10).astype(np.intp)
     top = deciles == deciles.max()
-    result = Holdout(
-        n_rows=round(response.n_rows),
-        deviance=finite(deviance(scored.eta)),
-        null_deviance=finite(deviance(scored.null_eta)),
-        rmse=finite(np.sqrt(mean((y - mu) ** 2, weight))),
-        mae=finite(mean(np.abs(y - mu), weight)),
-        gini=finite(gini),
-        lift=finite(np.divide(mean(rate[top], size[top]), mean(rate, size))) if y.min() >= 0 else None,
-        actual_over_expected=ActualOverExpected(
-            overall=balances(np.zeros(len(y), np.intp), 1)[0],
-            by_decile=[balance for balance in balances(deciles, 10) if balance["n_rows"]],
-        ),
+    result["rmse"], result["mae"] = finite(np.sqrt(mean((y - mu) ** 2, weight))), finite(mean(np.abs(y - mu), weight))
+    result["gini"] = finite(gini)
+    result["lift"] = finite(np.divide(mean(rate[top], size[top]), mean(rate, size))) if y.min() >= 0 else None
+    result["actual_over_expected"] = ActualOverExpected(
+        overall=balances(np.zeros(len(y), np.intp), 1)[0],
+        by_decile=[balance for balance in balances(deciles, 10) if balance["n_rows"]],
     )
     if scored.groups is not None:
         codes, labels = scored.groups
         levels = zip(["(missing)", *labels], balances(codes + np.intp(1), len(labels) + 1), strict=True)
         result["actual_over_expected"]["by_level"] = {label: balance for label, balance in levels if balance["n_rows"]}
-    if is_classifier:
-        result["log_loss"] = finite(deviance(scored.eta) / (2 * weight.sum()))
-        result["auc"] = finite((1 + gini) / 2)
-        result["accuracy"] = mean(((mu >= 0.5) == y).astype(np.float64), weight)
-    return result

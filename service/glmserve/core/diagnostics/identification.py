@@ -10,9 +10,12 @@ from glmserve.core.bases.random_effect import RandomEffectSpec
 from glmserve.core.design.terms import variables_of
 from glmserve.core.diagnostics.changes import basis_of
 from glmserve.core.diagnostics.check import CAUTION_BELOW, Finding, Verdict, p_of
+from glmserve.core.diagnostics.residuals import GlmResiduals
 from glmserve.core.diagnostics.subject import Subject
 from glmserve.core.diagnostics.term_tests import wald
 from glmserve.core.errors import listing, quote
+from glmserve.core.families.base import Family
+from glmserve.core.families.traits import MEAN
 from glmserve.core.frame import columns_behind
 from glmserve.core.inference.statistics import finite
 from glmserve.core.solvers.rank import null_space
@@ -22,9 +25,10 @@ CAUTION_FROM, VIOLATED_FROM = 10, 100
 
 def _log_inflations(subject: Subject, root: Floats, groupings: list[dict[str, Ints]]) -> list[dict[str, float]]:
     """For each group of functions, the log of Fox and Monette's generalised VIF."""
-    if not subject.fit.has_errors or subject.fit.family_name == "multinomial":
+    if not subject.fit.has_errors:
         return [{} for _ in groupings]
-    usable: Bools = subject.fit.root.any(axis=1) & np.isfinite(subject.fit.estimates)
+    span = subject.member.span
+    usable: Bools = subject.fit.root[span].any(axis=1) & np.isfinite(subject.fit.estimates[span])
     usable[0] &= not subject.terms.has_intercept
     rows = root[usable] / np.abs(root[usable]).max(axis=1, keepdims=True, initial=0)
     if not (len(rows) and np.isfinite(rows).all()):
@@ -43,6 +47,7 @@ def _log_inflations(subject: Subject, root: Floats, groupings: list[dict[str, In
 class Inflation:
     def __init__(self, subject: Subject) -> None:
         self.subject, terms, frame = subject, subject.terms, subject.frame
+        self.root = subject.fit.root[subject.member.span]
         every = np.arange(terms.layout.n_functions)
         self.by_term: dict[str, Ints] = {
             t.name: every[terms.layout.functions[t.name]] for t in terms.terms if t.components
@@ -57,20 +62,20 @@ class Inflation:
             names[-1]: np.concatenate([self.by_term[n] for n in names]) for names in self.groups.values()
         }
         # The functions are centred: x and x:z share their means, which inflates the raw figure and does no harm.
-        self.of_terms, self.of_groups = _log_inflations(subject, subject.fit.root, [self.by_term, self.by_group])
+        self.of_terms, self.of_groups = _log_inflations(subject, self.root, [self.by_term, self.by_group])
 
     def vif(self) -> dict[str, float | None]:
         """As R's `car::vif`. Null for a term with an aliased or separated coefficient."""
         terms, raw = self.subject.terms, self.of_terms
         if raw and (not terms.has_intercept or any(len(term.components) > 1 for term in terms.terms)):
-            (raw,) = _log_inflations(self.subject, terms.reporting @ self.subject.fit.root, [self.by_term])
+            (raw,) = _log_inflations(self.subject, terms.reporting @ self.root, [self.by_term])
         return {name: finite(np.exp(raw[name])) if name in raw else None for name in self.by_term}
 
     def collinearity(self) -> Finding:
         subject = self.subject
         if subject.fit.strength:
             return Finding("not_applicable", "The penalty holds the weights of collinear terms steady.")
-        if subject.statistics["rank"] < subject.terms.layout.n_functions:
+        if subject.statistics["rank"] < len(subject.fit.coefficients):
             return _aliased(subject)
         each = {name: float(np.exp(log / len(self.by_group[name]))) for name, log in self.of_groups.items()}
         worst = max(each.values(), default=1.0)
@@ -84,7 +89,9 @@ class Inflation:
             "the training rows are unharmed."
         )
         # Only a term that adds nothing to the rest can go without spoiling the fit.
-        p_values = {t.name: p_of(wald(subject.terms, t, subject.fit)) for t in subject.terms.terms if t.name in high}
+        p_values = {
+            t.name: p_of(wald(subject.predictors, MEAN, t, subject.fit)) for t in subject.terms.terms if t.name in high
+        }
         spare = max(reversed(p_values), key=p_values.__getitem__)
         if p_values[spare] < CAUTION_BELOW:
             remedy = "Each of these terms still adds to the fit, so keep them, and read their weights together."
@@ -101,8 +108,13 @@ def _aliased(subject: Subject) -> Finding:
     """Only a term that the others reproduce in full is dropped, which leaves the fit as it is."""
     layout, smoothing = subject.terms.layout, subject.fit.smoothing
     null = null_space(
-        subject.design, None, np.arange(layout.n_functions) if smoothing is None else np.flatnonzero(smoothing == 0)
+        subject.design,
+        None,
+        np.arange(layout.n_functions) if smoothing is None else np.flatnonzero(smoothing[: layout.n_functions] == 0),
     )
+    if not len(null.aliased):
+        message = "Some weights cannot be told apart in the rows that inform their part. The fit's warning names them."
+        return Finding("caution", message, remedy="Merge levels, or drop the term from that part.")
     relations, dropped = null.vectors * np.where(null.sizes > 0, null.sizes, 1)[:, None], list[str]()
     for name in reversed([plan.name for plan in subject.plans]):
         own = relations[layout.functions[name]]
@@ -130,7 +142,16 @@ def _aliased(subject: Subject) -> Finding:
 
 def uniqueness(subject: Subject) -> Finding:
     family, link = subject.family, subject.fit.link
-    kind = f"The {link} link is {'' if link == family.canonical_link else 'not '}canonical for this family"
+    kind = "The model has several predictors" if len(family.predictors) > 1 else f"The link is {link}"
+    if isinstance(family, Family):
+        kind = f"The {link} link is {'' if link == family.canonical_link else 'not '}canonical for this family"
+    elif subject.fit.directions.size:
+        message = "The likelihood keeps rising as some weights go to infinity, so the fit is a limit."
+        return Finding("caution", message, remedy="See the fit's warning.")
+    if subject.fit.is_tied:
+        return Finding(
+            "caution", "Other weights have exactly the same loss, as when rows are tied.", remedy="Add rows."
+        )
     if subject.fit.directions.size:
         message = f"{kind}. Some rows are separated, so the likelihood keeps rising as some weights go to infinity."
         return Finding("caution", message, remedy="Merge the rare levels, or drop the term that separates them.")
@@ -141,16 +162,18 @@ def uniqueness(subject: Subject) -> Finding:
     if subject.statistics["rank"] < len(subject.fit.coefficients) and not subject.fit.strength:
         message = f"{kind}. With aliased functions the likelihood is not strictly concave: other weights fit as well."
         return Finding("caution", message, remedy="See `collinearity`.")
-    if link in family.concave_links:
+    if not family.is_smooth:
+        return Finding("ok", "The loss has one minimum, so no other weights fit as well.")
+    if family.is_concave:
         return Finding(
             "ok",
             f"{kind}, and the {'penalised ' * subject.is_penalised}likelihood is strictly concave, so no other "
             "weights fit as well.",
         )
-    residuals = subject.sample.residuals
-    working = family.working(residuals.mean, residuals.raw)
-    curved_up = float(
-        np.mean(family.observed_information(residuals.eta, residuals.mean, working) < 1e-8 * working.information)
-    )
+    residuals, curved_up = subject.sample.residuals, 0.0
+    if isinstance(residuals, GlmResiduals):
+        own = residuals.family.working(residuals.mean, residuals.raw)
+        observed = residuals.family.observed_information(residuals.eta, residuals.mean, own)
+        curved_up = float(np.mean(observed < 1e-8 * own.information))
     message = f"{kind}, and the likelihood need not be concave, so a second optimum is possible, though rare."
     return Finding("caution" if curved_up > 0.25 else "ok", message, curved_up)

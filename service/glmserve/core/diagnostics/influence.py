@@ -15,28 +15,18 @@ CAUTION_FROM, VIOLATED_FROM = 0.5, 1.0
 _MOST_OF_THE_NOISE = 0.3
 
 
-def cooks_distances(subject: Subject, dispersion: float) -> Floats:
-    """NaN where the leverage is 1."""
-    leverage = subject.leverage
-    distances = subject.residuals.pearson / (1 - leverage)
-    distances *= distances
-    distances *= leverage
-    distances *= np.divide(1, dispersion * subject.edf)
-    distances[leverage == 1] = np.nan
-    return distances
-
-
 def row_measures(subject: Subject) -> dict[str, Floats]:
     residuals, leverage, scale = subject.residuals, subject.leverage, subject.fit.scale
+    standard = residuals.normalised if np.isnan(residuals.deviance).all() else residuals.deviance
     return {
-        "fitted": residuals.mean.value,
+        "fitted": residuals.fitted,
         "residual": residuals.raw,
         "pearson": residuals.pearson,
         "deviance": residuals.deviance,
-        "standardized": np.where(leverage < 1, residuals.deviance / np.sqrt(scale * (1 - leverage)), np.nan),
+        "standardized": np.where(leverage < 1, standard / np.sqrt(scale * (1 - leverage)), np.nan),
         "quantile": np.full(len(leverage), np.nan) if residuals.quantile is None else residuals.quantile,
         "leverage": leverage,
-        "cooks_distance": cooks_distances(subject, scale),
+        "cooks_distance": subject.cooks_distances(scale),
     }
 
 
@@ -46,16 +36,16 @@ def influence(subject: Subject) -> Finding:
     dispersion = (
         subject.fit.scale if subject.family.estimates_dispersion else max(1, min(subject.dispersion, by_deviance))
     )
-    distances = cooks_distances(subject, dispersion)
+    distances = subject.cooks_distances(dispersion)
     n_alone = int(np.isnan(distances).sum())
     distances = np.nan_to_num(distances) if n_alone else distances
-    row, pearson = int(distances.argmax()), subject.residuals.pearson
+    row, pearson = int(distances.argmax()), subject.residuals.outlying
     distance, extreme = (
         float(distances[row]),
         max(int(pearson.argmax()), int(pearson.argmin()), key=lambda i: abs(pearson[i])),
     )
     # A wild target in the middle of the inputs hardly moves the coefficients, but it swamps every standard error.
-    share = pearson[extreme] ** 2 / (subject.pearson_dispersion * subject.df_residual)
+    share = pearson[extreme] ** 2 / total(pearson * pearson, subject.response.frequency)
     if share > _MOST_OF_THE_NOISE and distance < VIOLATED_FROM and subject.fit.labels is None:
         outlier = _outlier_test(subject, extreme, dispersion, subject.response.n_rows)
         if p_of(outlier) < 1e-4:
@@ -110,6 +100,8 @@ def _deleted_residual(subject: Subject, row: int, dispersion: float) -> float:
     if is_least_squares(subject.family):
         square = one.pearson[0] ** 2 / room / subject.pearson_dispersion
         return float(np.sqrt(square * (df - 1) / max(df - square, 1e-12)))
+    if np.isnan(one.deviance[0]):
+        return float(abs(subject.residuals.normalised[row]) / np.sqrt(room * dispersion))
     if one.quantile is not None and dispersion == subject.fit.scale:
         return float(abs(one.quantile[0]) / np.sqrt(room))
     return float(abs(one.deviance[0]) / np.sqrt(room * dispersion))

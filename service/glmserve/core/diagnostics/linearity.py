@@ -1,7 +1,6 @@
 """Whether the mean has the right shape: in each input (linearity), and as a whole (link)."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cached_property
 from itertools import combinations
 
@@ -24,8 +23,10 @@ from glmserve.core.diagnostics.check import Finding, Test, Verdict, judge, p_of
 from glmserve.core.diagnostics.subject import Subject
 from glmserve.core.errors import RefusalError, quote
 from glmserve.core.families.links import LINKS
-from glmserve.core.solvers.glm import CompleteSeparationError, fit_glm
-from glmserve.core.solvers.objective import Objective
+from glmserve.core.families.registry import make_family
+from glmserve.core.inference.objectives import objective_of
+from glmserve.core.solvers.iteration import CompleteSeparationError, iterate
+from glmserve.core.solvers.objective import NoMaximumError
 
 _MOST_SPLINED_INPUTS, _MOST_INPUTS, _MOST_CROSSED = 8, 300, 6
 _CURVES = (LinearSpec, ExpressionSpec, PolynomialSpec, BsplineSpec, NaturalSplineSpec, HatSpec, SmoothSpec)
@@ -153,6 +154,8 @@ class MeanTrials:
 
     def link(self, linearity: Finding) -> Finding:
         gain, name = self.powers, self.subject.fit.link
+        if len(self.subject.family.links) == 1:
+            return Finding("not_applicable", "This model has no other link.")
         if gain.df == 0:
             return Finding("not_applicable", "This model would give the same fitted values under any link.")
         verdict, tests = judge(gain.p_value, gain.effect, PRACTICAL_MISFIT), {"pregibon": gain.test}
@@ -170,16 +173,17 @@ class MeanTrials:
         if subject.response.offset is not None:  # an offset means something else under another link
             return None
         needed = gain.chi_squared * subject.dispersion
-        deviances = {}
+        design, deviances = subject.whole_design.take(sample.rows) if subject.terms.parts else sample.design, {}
         for name in subject.family.links:
             if LINKS[name].means[1] == 1 and subject.family.means[1] != 1:
                 continue
             try:
-                family = replace(subject.family, link=LINKS[name])
-                _, solution = fit_glm(
-                    Objective(sample.design, sample.residuals.response, family), subject.terms.constant
+                family = make_family(
+                    subject.fit.family_name, name, subject.fit.nuisance, subject.fit.variant, subject.fit.labels
                 )
-            except (RefusalError, CompleteSeparationError):
+                objective = objective_of(subject.terms, design, sample.residuals.response, family)
+                _, solution = iterate(objective, subject.terms.constant)
+            except (RefusalError, CompleteSeparationError, NoMaximumError):
                 continue
             if not solution.on_boundary:
                 deviances[name] = solution.deviance

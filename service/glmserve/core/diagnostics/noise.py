@@ -7,6 +7,7 @@ from typing_extensions import TypedDict
 from glmserve.core.arrays import Floats, mean
 from glmserve.core.bases.factors import Factor
 from glmserve.core.diagnostics.subject import Subject
+from glmserve.core.families.likelihood import Likelihood
 from glmserve.core.inference.statistics import finite
 
 _MOST_ROWS, _MOST_INPUTS = 5000, 12
@@ -20,12 +21,16 @@ class Noise(TypedDict):
 def noise(subject: Subject) -> Noise:
     sample, response = subject.sample, subject.sample.residuals.response
     n_inputs = sum(map(len, sample.design.inputs))
-    fixed = subject.fit.labels is not None or subject.method.dispersion is not None
+    fixed = (
+        subject.fit.labels is not None
+        or subject.method.dispersion is not None
+        or isinstance(subject.family, Likelihood)
+    )
     if fixed or not 0 < n_inputs <= _MOST_INPUTS or subject.response.frequency is not None or subject.df_residual < 1:
         dispersion, method = subject.fit.scale if fixed else subject.pearson_dispersion, "model_variance"
     else:
         dispersion, method = _between_neighbours(subject), "nearest_neighbours"
-    variance = dispersion * subject.family.variance(sample.residuals.mean)
+    variance = dispersion * sample.residuals.variance
     per_row = variance if response.precision is None or subject.fit.labels else variance / response.precision
     return Noise(estimate=finite(mean(per_row, response.weight)), method=method)
 

@@ -1,11 +1,18 @@
 """Whether the noise is as large as the family says: in every row (constant variance), and overall (dispersion)."""
 
+from dataclasses import replace
+from typing import Any
+
 import numpy as np
 from scipy import special
 
 from glmserve.core.diagnostics.auxiliary import rough_root, standardized_powers
+from glmserve.core.diagnostics.changes import basis_of
 from glmserve.core.diagnostics.check import Finding, Test, chi_squared, judge, p_of, test
 from glmserve.core.diagnostics.subject import Subject
+from glmserve.core.families.likelihood import Likelihood
+from glmserve.core.families.registry import make_family
+from glmserve.core.families.traits import DISPERSION
 
 # The variance matters once it strays from row to row by a quarter of its mean, as between groups in the ratio 5 to 3.
 PRACTICAL_UNEVENNESS = 0.25
@@ -15,8 +22,10 @@ _QUASI = {"poisson": "quasipoisson", "binomial": "quasibinomial"}
 
 
 def constant_variance(subject: Subject, tests: dict[str, Test]) -> Finding:
-    if subject.fit.labels is not None:
+    if subject.is_yes_or_no:
         return Finding("not_applicable", "The variance of a yes-or-no target is fixed by its mean.")
+    if subject.family.score_covariance() is not None:
+        return Finding("not_applicable", "This model assumes nothing of the spread, and its errors allow for any.")
     sample = subject.sample
     squares = sample.residuals.normalised**2 / np.maximum(1 - subject.leverage[sample.rows], 0.1)
     excess, n_rows = squares / squares.mean() - 1, len(squares)
@@ -45,19 +54,39 @@ def constant_variance(subject: Subject, tests: dict[str, Test]) -> Finding:
         f"The noise is larger in some rows than in others: its variance strays by {effect:.0%} from what the "
         "model expects."
     )
+    change = _with_a_dispersion_model(subject)
     if (covariance := subject.method.covariance.type) != "model":
-        return Finding(verdict, message, effect, tests).allowed_for(covariance, "Prediction intervals do not.")
-    remedy = "Use the HC3 covariance. For prediction intervals, give `weights` or a family whose variance fits."
+        found = Finding(verdict, message, effect, tests).allowed_for(covariance, "Prediction intervals do not.")
+        return (
+            replace(found, remedy="For prediction intervals, add a `dispersion_model`.", change=change)
+            if change
+            else found
+        )
+    if change and isinstance(subject.family, Likelihood):
+        message += " The standard errors and the prediction intervals are wrong."
+        return Finding(verdict, message, effect, tests, "Give the `dispersion_model` the terms of the mean.", change)
+    for_intervals = "add a `dispersion_model`" if change else "give `weights` or a family whose variance fits"
+    remedy = f"Use the HC3 covariance. For prediction intervals, {for_intervals}."
     message += " The weights stand, but their standard errors and the prediction intervals are wrong."
     return Finding(verdict, message, effect, tests, remedy, {"covariance": {"type": "HC3"}})
 
 
+def _with_a_dispersion_model(subject: Subject) -> dict[str, Any] | None:
+    """The mean's terms for the dispersion, unless the family has none, or it has terms already."""
+    own = subject.terms.parts.get(DISPERSION)
+    if (own and own.bases) or "dispersion_model" not in make_family(subject.fit.family_name).abilities:
+        return None
+    return {"dispersion_model": {"basis": basis_of(subject.plans)}, "dispersion": None, "theta": None}
+
+
 def dispersion(subject: Subject) -> Finding:
     family, name = subject.family, subject.fit.family_name
-    if family.estimates_dispersion and subject.method.dispersion is None:
+    if (family.estimates_dispersion and subject.method.dispersion is None) or DISPERSION in subject.terms.parts:
         return Finding("not_applicable", "This family estimates its dispersion from the data.")
-    if subject.fit.labels is not None:
+    if subject.is_yes_or_no:
         return Finding("not_applicable", "A yes-or-no target cannot be overdispersed.")
+    if "mean" not in family.abilities:
+        return Finding("not_applicable", "This model has no variance that could be too small.")
     ratio, df = subject.pearson_dispersion / subject.fit.scale, subject.df_residual
     tests = {"pearson": _two_sided(ratio * df, df)}
     p_value = p_of(tests["pearson"])
@@ -77,9 +106,21 @@ def dispersion(subject: Subject) -> Finding:
         return Finding(verdict, message, ratio, tests, "Leave `dispersion` out, to estimate it.", {"dispersion": None})
     if name == "negative_binomial" and subject.method.nuisance is not None:
         return Finding(verdict, message, ratio, tests, "Leave `theta` out, to estimate it.", {"theta": None})
+    if subject.terms.parts and ratio < 1:
+        return Finding(
+            "caution",
+            message,
+            ratio,
+            tests,
+            "The errors are on the safe side. For exact ones, use HC3.",
+            {"covariance": {"type": "HC3"}},
+        )
     other = (
         "negative_binomial"
-        if name == "poisson" and ratio > 1 and quantile is not None and subject.response.prior is None
+        if name == "poisson"
+        and ratio > 1
+        and quantile is not None
+        and (subject.response.prior is None or subject.terms.parts)
         else _QUASI.get(name, "quasipoisson")
     )
     return Finding(verdict, message, ratio, tests, f"Use the {other} family.", {"family": other})

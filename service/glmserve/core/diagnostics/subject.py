@@ -4,98 +4,25 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy import special
 
 from glmserve.core.arrays import Bools, Floats, Ints
 from glmserve.core.design.block import Block
 from glmserve.core.design.design import Design
 from glmserve.core.design.terms import Plan, Terms
-from glmserve.core.families.base import Family, Working, is_whole
-from glmserve.core.families.distributions import Distribution
-from glmserve.core.families.gaussian import is_least_squares
-from glmserve.core.families.links import Mean
+from glmserve.core.diagnostics.residuals import GlmResiduals, Residuals
+from glmserve.core.families.base import Family
+from glmserve.core.families.registry import AnyFamily
 from glmserve.core.families.response import Response
 from glmserve.core.frame import Frame
 from glmserve.core.inference.fit import Fit
 from glmserve.core.inference.method import Method
 from glmserve.core.inference.statistics import Statistics
+from glmserve.core.solvers.predictors import Member, Predictors
 from glmserve.core.solvers.sampling import spread_rows
 
 # A departure of practical size is plain in this many rows, so the costlier checks look at no more.
 SAMPLE_ROWS = 50_000
 _SAMPLE_VALUES = 1_000_000
-
-
-@dataclass(frozen=True, eq=False)
-class Residuals:
-    """Some rows with their linear predictors."""
-
-    fit: Fit
-    response: Response
-    eta: Floats
-    seed: int
-
-    @cached_property
-    def mean(self) -> Mean:
-        return self.fit.family.link.safely(self.eta)
-
-    @cached_property
-    def raw(self) -> Floats:
-        return self.fit.family.residual(self.response.y, self.mean)
-
-    @cached_property
-    def working(self) -> Working:
-        """For one copy of each row, prior weights included."""
-        working, precision = self.fit.family.working(self.mean, self.raw), self.response.precision
-        return working if precision is None else Working(working.score * precision, working.information * precision)
-
-    @cached_property
-    def pearson(self) -> Floats:
-        if is_least_squares(self.fit.family) and self.response.precision is None:
-            return self.raw
-        return np.asarray(self.raw * np.sqrt(self._precision / self.fit.family.variance(self.mean)))
-
-    @cached_property
-    def deviance(self) -> Floats:
-        squares = self._precision * self.fit.family.unit_deviance(self.response.y, self.mean, self.raw)
-        return np.asarray(np.sign(self.raw) * np.sqrt(np.maximum(squares, 0)))
-
-    @property
-    def _precision(self) -> Floats:
-        return np.ones(len(self.eta)) if self.response.precision is None else self.response.precision
-
-    def distribution(self, shift: float = 0.0) -> Distribution | None:
-        """None for a quasi family, and for counts that are not whole."""
-        family = self.fit.family
-        precision = np.ones(len(self.eta)) if self.fit.labels else self._precision
-        if not (family.has_likelihood and self.fit.noise) or (
-            family.is_discrete and not is_whole(self.response.y * precision)
-        ):
-            return None
-        return family.distribution(family.link.safely(self.eta + shift), precision, self.fit.noise)
-
-    @cached_property
-    def quantile(self) -> Floats | None:
-        """Dunn and Smyth's residuals, which are standard normal under a correct model."""
-        if self.fit.family_name == "gaussian":
-            return self.pearson / np.sqrt(self.fit.scale) if self.fit.dispersion else None
-        if (distribution := self.distribution()) is None:
-            return None
-        below, up_to = distribution.cdf(self.response.y)
-        # The second word keeps these draws apart from those of data that was simulated with the same seed.
-        uniform = np.random.default_rng([self.seed, 0x5EED]).random(len(below))
-        return np.asarray(special.ndtri(np.clip(below + uniform * (up_to - below), 1e-15, 1 - 1e-15)))
-
-    @property
-    def normalised(self) -> Floats:
-        """The quantile residuals, or Pearson's where there are none."""
-        return self.pearson if self.quantile is None else self.quantile
-
-    def take(self, rows: Ints) -> "Residuals":
-        """One copy of each of these rows."""
-        response = self.response.take(rows)
-        once = Response(response.y, response.prior, response.trials, None, response.offset)
-        return Residuals(self.fit, once, self.eta[rows], self.seed)
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,9 +51,32 @@ class Subject:
     order_by: str | None = None
     order: Ints | None = None
     seed: int = 0
+    lead: int = 0  # which predictor is being looked at
+    n_views: int = 1  # how many are looked at in turn
+
+    @cached_property
+    def predictors(self) -> Predictors:
+        return Predictors(self.terms, self.family)
 
     @property
-    def family(self) -> Family:
+    def member(self) -> Member:
+        return self.predictors.members[self.lead]
+
+    @property
+    def whole_design(self) -> Design:
+        """That of all the model's parts."""
+        return self.design
+
+    def views(self) -> "list[Subject]":
+        """The same fit, with each of the mean's predictors as the one that is looked at."""
+        return [self]
+
+    @property
+    def is_yes_or_no(self) -> bool:
+        return len(self.fit.labels or ()) == 2
+
+    @property
+    def family(self) -> AnyFamily:
         return self.fit.family
 
     @property
@@ -159,7 +109,8 @@ class Subject:
 
     @cached_property
     def residuals(self) -> Residuals:
-        return Residuals(self.fit, self.response, self._eta_and_norms[0], self.seed)
+        assert isinstance(self.family, Family)
+        return GlmResiduals(self.fit, self.response, self._eta_and_norms[0], self.seed, self.family)
 
     @cached_property
     def leverage(self) -> Floats:
@@ -167,6 +118,16 @@ class Subject:
         leverage = self._eta_and_norms[1] * self.residuals.working.information
         leverage[leverage > 1 - 1e-9] = 1
         return np.full(len(leverage), np.nan) if self.fit.is_wide else np.asarray(leverage)
+
+    def cooks_distances(self, dispersion: float) -> Floats:
+        """NaN where the leverage is 1."""
+        leverage = self.leverage
+        distances = self.residuals.pearson / (1 - leverage)
+        distances *= distances
+        distances *= leverage
+        distances *= np.divide(1, dispersion * self.edf)
+        distances[leverage == 1] = np.nan
+        return distances
 
     @cached_property
     def pearson_dispersion(self) -> float:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NotRequired
 
 import numpy as np
 import scipy
@@ -17,18 +18,26 @@ from glmserve.core.design.terms import Terms
 from glmserve.core.diagnostics.check import Test, chi_squared, f_test, test
 from glmserve.core.errors import RefusalError
 from glmserve.core.families.gaussian import is_least_squares
+from glmserve.core.families.traits import MEAN
 from glmserve.core.frame import Frame
 from glmserve.core.inference.fit import Fit
 from glmserve.core.inference.method import AUTO_SOLVER, Method, Target
+from glmserve.core.inference.null_model import null_model
+from glmserve.core.inference.objectives import objective_of
 from glmserve.core.inference.solving import solve
-from glmserve.core.inference.statistics import Statistics, null_model
-from glmserve.core.solvers.objective import Objective
+from glmserve.core.inference.statistics import Statistics
+from glmserve.core.solvers.joint_objective import JointObjective
+from glmserve.core.solvers.predictors import Predictors
 
 
 class TermTest(TypedDict):
-    """`method` is `F`, `likelihood_ratio` or `wald`. `note` says why a test is missing or needs care."""
+    """`method` is `F`, `likelihood_ratio` or `wald`. `note` says why a test is missing or needs care.
+
+    A term that is not the mean's names its `part`.
+    """
 
     name: str
+    part: NotRequired[str]
     df: int
     statistic: float | None
     p_value: float | None
@@ -44,12 +53,18 @@ def _from_chi_squared(fit: Fit, statistic: float, df: int) -> Test:
     return chi_squared(statistic, df) if fit.df is None else f_test(statistic / df, df, fit.df)
 
 
-def wald(terms: Terms, term: Term, fit: Fit) -> Test:
-    span = terms.layout.functions[term.name]
-    usable = np.flatnonzero(fit.root[span].any(axis=1) & np.isfinite(fit.estimates[span])) + span.start
+def _places(predictors: Predictors, part: str, term: Term) -> Ints:
+    """A term's coefficients, in every predictor of its part."""
+    every = np.arange(predictors.size)
+    return np.concatenate([every[m.span][m.terms.layout.functions[term.name]] for m in predictors.of_part(part)])
+
+
+def wald(predictors: Predictors, part: str, term: Term, fit: Fit) -> Test:
+    places = _places(predictors, part, term)
+    usable = places[fit.root[places].any(axis=1) & np.isfinite(fit.estimates[places])]
     # Raw powers are nearly collinear. The conditioned functions test the same thing, unless other terms lean on them.
-    reporting = terms.reporting[usable]
-    is_apart = not len(usable) or (reporting.indices.min() >= span.start and reporting.indices.max() < span.stop)
+    reporting = predictors.reporting[usable]
+    is_apart = np.isin(reporting.indices, places).all()
     coefficients, root, plain = (
         a[usable] if is_apart else reporting @ a for a in (fit.coefficients, fit.covariance_root, fit.root)
     )
@@ -62,14 +77,16 @@ def wald(terms: Terms, term: Term, fit: Fit) -> Test:
     return _from_chi_squared(fit, float(np.sum((directions.T @ (coefficients / scale) / values) ** 2)), len(usable))
 
 
-def _uncentred(terms: Terms, used: Ints) -> tuple[csr_array, csr_array]:
+def _uncentred(reporting: csr_array, used: Ints) -> tuple[csr_array, csr_array]:
     """Maps that undo the centring between some functions of one term and all the others.
 
     Centring x in x:g makes g's coefficients those at the centre of x, and takes multiples of g from the functions of
     x:g. The first map gives the term's coefficients where x is 0. The second's columns are its functions with raw x.
     """
-    reporting, identity = terms.reporting, scipy.sparse.eye_array(terms.layout.n_functions, format="csr")
-    others = np.setdiff1d(np.arange(terms.layout.n_functions), used)
+    identity, others = (
+        scipy.sparse.eye_array(reporting.shape[0], format="csr"),
+        np.setdiff1d(np.arange(reporting.shape[0]), used),
+    )
 
     def share(rows: Ints, columns: Ints) -> csr_array:
         """R[rows, rows]⁻¹·R[rows, columns]"""
@@ -93,29 +110,35 @@ class TermTester:
     figures: Statistics
     method: Method
 
-    def all(self) -> list[TermTest]:
-        return [self._one(term) for term in progress.steps(self.terms.terms) if term.components]
+    @cached_property
+    def _predictors(self) -> Predictors:
+        return Predictors(self.terms, self.fit.family)
 
-    def _one(self, term: Term) -> TermTest:
-        fit, note, own = self.fit, None, {part.basis for part in term.components}
+    def all(self) -> list[TermTest]:
+        tested = [(part, term) for part in (MEAN, *self.terms.parts) for term in self.terms.of(part).terms]
+        return [self._one(part, term) for part, term in progress.steps(tested) if term.components]
+
+    def _one(self, part: str, term: Term) -> TermTest:
+        fit, terms, note, own = self.fit, self.terms.of(part), None, {component.basis for component in term.components}
         by_wald = fit.robust_root is not None or fit.smoothing is not None or self.method.penalty is not None
-        if any(own < {part.basis for part in other.components} for other in self.terms.terms):
+        by_wald |= bool(self.terms.parts) and len(terms.terms) == 1  # without it the part would have no terms
+        if any(own < {component.basis for component in other.components} for other in terms.terms):
             note = "An interaction holds this term, so the test is where the other parts are 0 or at their reference."
         if not fit.has_errors:
-            result = _untested(int(np.count_nonzero(fit.estimates[self.terms.layout.functions[term.name]])))
+            result = _untested(int(np.count_nonzero(fit.estimates[_places(self._predictors, part, term)])))
             note = "A ridge, a lasso or a very wide model has no tests. Compare cross-validations."
-        elif any(self.terms.bases[index].penalties for index in own):
-            result = self._of_penalised(term)
-        elif by_wald or (is_least_squares(fit.family) and self.figures["rank"] == self.terms.layout.n_functions):
-            result = wald(self.terms, term, fit)  # for least squares this is the F test, with no second fit
+        elif any(terms.bases[index].penalties for index in own):
+            result = self._of_penalised(part, term)
+        elif by_wald or (is_least_squares(fit.family) and self.figures["rank"] == terms.layout.n_functions):
+            result = wald(self._predictors, part, term, fit)  # for least squares this is the F test, with no second fit
         else:
             try:
-                result = self._by_refitting(term)
+                result = self._by_refitting(part, term)
             except RefusalError as error:
                 result, note = _untested(), error.detail
         if result["p_value"] is None:
             note = note or "The term has nothing to test: it is aliased or separated, or its errors cannot be had."
-        return TermTest(
+        row = TermTest(
             name=term.name,
             df=round(result["df"][0]),
             statistic=result["statistic"],
@@ -123,24 +146,28 @@ class TermTester:
             method="wald" if by_wald else "likelihood_ratio" if fit.df is None else "F",
             note=note,
         )
+        return row if part == MEAN else {**row, "part": part}
 
     @cached_property
     def _influence(self) -> tuple[Floats, Floats]:
         """XᵀWX, and (XᵀWX + S)⁻¹XᵀWX."""
-        gram = Objective(self.design, self.target.response, self.fit.family).at(self.fit.coefficients, "expected").gram
+        objective = objective_of(self.terms, self.design, self.target.response, self.fit.family)
+        if isinstance(objective, JointObjective):
+            objective = replace(objective, directions=self.fit.directions)
+        gram = objective.unpenalised(self.fit.coefficients, objective.final_curvature).gram
         assert gram is not None
         return gram, self.fit.root @ (self.fit.root.T @ gram)
 
-    def _of_penalised(self, term: Term) -> Test:
-        fit, span, (gram, influence) = self.fit, self.terms.layout.functions[term.name], self._influence
-        used: Ints = np.flatnonzero(fit.root[span].any(axis=1)) + span.start
+    def _of_penalised(self, part: str, term: Term) -> Test:
+        fit, places, (gram, influence) = self.fit, _places(self._predictors, part, term), self._influence
+        used: Ints = places[fit.root[places].any(axis=1)]
         if fit.dispersion is None or not fit.dispersion or not len(used):
             return _untested()
-        to_coefficients, functions = _uncentred(self.terms, used)
+        to_coefficients, functions = _uncentred(self._predictors.reporting, used)
         coefficients, root, plain, rows = (
             to_coefficients @ a for a in (fit.coefficients, fit.covariance_root, fit.root, influence)
         )
-        if any(self.terms.bases[part.basis].kind == "random_effect" for part in term.components):
+        if any(self.terms.of(part).bases[own.basis].kind == "random_effect" for own in term.components):
             # With no free part, a term shrunk to nothing has no direction to test. So test what was shrunk, all of it.
             spread = (rows @ fit.root) @ plain.T * fit.scale if fit.robust_root is None else root @ root.T
             whiten = np.linalg.inv(np.linalg.cholesky(plain @ plain.T))
@@ -157,15 +184,13 @@ class TermTester:
         directions, sizes, _ = np.linalg.svd(curve @ root, full_matrices=False)
         return _from_chi_squared(fit, float(np.sum((directions.T @ curve @ coefficients / sizes)[:rank] ** 2)), rank)
 
-    def _by_refitting(self, term: Term) -> Test:
-        fit, figures, smaller = self.fit, self.figures, _without(self.terms, term)
+    def _by_refitting(self, part: str, term: Term) -> Test:
+        fit, figures, smaller = self.fit, self.figures, self.terms.with_part(part, _without(self.terms.of(part), term))
         if smaller.functions:
             held = replace(self.method, nuisance=fit.family.nuisance, solver=AUTO_SOLVER)
-            design = Design(smaller.layout, self.design.inputs, self.design.n_rows)
+            design = Design(smaller.joint.layout, self.design.inputs, self.design.n_rows)
             (solution,) = solve(smaller, design, self.frame, [self.target], held)
             deviance, df = solution.deviance, figures["rank"] - solution.rank
-        elif fit.family_name == "multinomial":
-            deviance, df = figures["null_deviance"] or np.nan, figures["rank"]
         else:
             deviance, df = null_model(self.target.response, fit.family, intercept=False).deviance, figures["rank"]
         own = figures["deviance"] or 0.0

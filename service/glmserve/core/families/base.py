@@ -1,14 +1,16 @@
-"""What every family provides."""
+"""What every family with one linear predictor provides."""
 
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from glmserve.core.arrays import Bools, Floats
+from glmserve.core.arrays import Floats
+from glmserve.core.families.abilities import OF_ONE_PREDICTOR
 from glmserve.core.families.distributions import Distribution
 from glmserve.core.families.links import LINKS, Link, LinkName, Mean
 from glmserve.core.families.response import Response
+from glmserve.core.families.traits import Traits
 
 TINY = 1e-300
 # log1p of anything lower is -∞, which a target of 0 would turn into NaN.
@@ -23,18 +25,12 @@ class Working(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Family:
-    """The defaults describe a positive target with variance φ·μ^power."""
+class Family(Traits):
+    """A family with one linear predictor, and a variance of φ·V(μ)."""
 
     link: Link
 
-    default_link: ClassVar[LinkName] = "log"
-    estimates_dispersion: ClassVar[bool] = True
-    has_likelihood: ClassVar[bool] = True
-    is_discrete: ClassVar[bool] = False
-    means: ClassVar[tuple[float, float]] = (0.0, np.inf)
-    target_range: ClassVar[str] = "above 0"
-    links: ClassVar[tuple[LinkName, ...]] = ("log", "identity", "sqrt", "inverse", "inverse_squared")
+    abilities = OF_ONE_PREDICTOR | {"dispersion", "dispersion_model"}
 
     @property
     def canonical_link(self) -> LinkName | None:
@@ -45,8 +41,9 @@ class Family:
         """The links under which the log-likelihood is concave in η, whatever the data."""
         return (self.canonical_link,)
 
-    def outside_range(self, y: Floats) -> Bools:
-        return y <= 0
+    @property
+    def is_concave(self) -> bool:
+        return self.link.name in self.concave_links
 
     def variance(self, mean: Mean) -> Floats:
         """V(μ)"""
@@ -61,6 +58,10 @@ class Family:
 
     def log_likelihood(self, response: Response, deviance: float, dispersion: float | None) -> float:
         """At a known dispersion, or else at the estimate that R's `logLik` uses. NaN if there is none."""
+        raise NotImplementedError
+
+    def log_peak(self, y: Floats, log_scale: Floats) -> tuple[Floats, Floats | float, Floats | float]:
+        """For a dispersion model: the log density when μ = y, and its first two derivatives in log φ."""
         raise NotImplementedError
 
     def natural_parameter(self, mean: Mean) -> Floats:
@@ -79,13 +80,15 @@ class Family:
         """This family at the θ or power that is most likely given the means."""
         return self
 
-    @property
-    def nuisance(self) -> float | None:
-        """The negative binomial's θ or Tweedie's power."""
-        return None
-
     def residual(self, y: Floats, mean: Mean) -> Floats:
         return y - mean.value
+
+    def deviances(self, response: Response, eta: Floats) -> Floats:
+        """Of one copy of each row. It is infinite where the mean is at a limit that the target is not."""
+        mean, y = self.link.safely(eta), response.y
+        deviances = self.unit_deviance(y, mean, self.residual(y, mean))
+        deviances = np.where(np.isinf(eta) & (self.link.to_mean(eta).value != y), np.inf, deviances)
+        return deviances if response.precision is None else deviances * response.precision
 
     def working(self, mean: Mean, residual: Floats) -> Working:
         if self.link.name == self.canonical_link and self.link.name in ("identity", "log", "logit"):
@@ -93,26 +96,15 @@ class Family:
         ratio = mean.slope / np.maximum(self.variance(mean), TINY)
         return Working(residual * ratio, mean.slope * ratio)
 
+    def curvature(self, eta: Floats, mean: Mean, working: Working) -> Floats:
+        """Minus the derivative of the score."""
+        if self.link.name == self.canonical_link:
+            return working.information
+        return working.information - working.score * (self.link.bend(eta, mean) - mean.slope * self.variance_rate(mean))
+
     def observed_information(self, eta: Floats, mean: Mean, working: Working) -> Floats:
-        rate = self.link.bend(eta, mean) - mean.slope * self.variance_rate(mean)
         # The floor keeps the Hessian of full rank where a row's likelihood is flat, as for a count of 0.
-        return np.fmax(working.information - working.score * rate, 1e-9 * working.information)
-
-    @property
-    def mean_range(self) -> tuple[float, float]:
-        """The means that both the family and the link allow, ends excluded."""
-        return max(self.means[0], self.link.means[0]), min(self.means[1], self.link.means[1])
-
-    @property
-    def eta_range(self) -> tuple[float, float]:
-        """The linear predictors that give a valid mean, ends excluded."""
-        if self.link.positive_eta:
-            return 0.0, np.inf
-        if self.mean_range == self.link.means:
-            return -np.inf, np.inf
-        with np.errstate(divide="ignore"):
-            low, high = sorted(self.link.to_eta(np.array(self.mean_range)).tolist())
-        return low, high
+        return np.fmax(self.curvature(eta, mean, working), 1e-9 * working.information)
 
 
 def log_ratio_term(y: Floats, mu: Floats, residual: Floats) -> Floats:

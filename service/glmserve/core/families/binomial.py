@@ -4,6 +4,7 @@ import numpy as np
 import scipy
 
 from glmserve.core.arrays import Bools, Floats, product, total
+from glmserve.core.families.abilities import OF_A_QUASI_FAMILY, OF_ONE_PREDICTOR
 from glmserve.core.families.base import Family, is_whole, log_ratio_term
 from glmserve.core.families.distributions import Count, Distribution
 from glmserve.core.families.links import LinkName, Mean
@@ -12,6 +13,8 @@ from glmserve.core.families.stirling import log_poisson_peak
 
 
 class Binomial(Family):
+    abilities = OF_ONE_PREDICTOR | {"trials", "firth", "zero_probability"}
+    target = "event"
     default_link = "logit"
     estimates_dispersion = False
     is_discrete = True
@@ -83,4 +86,4 @@ def _binary_deviance(chance: Floats, residual: Floats) -> Floats:
 
 class Quasibinomial(Binomial):
     estimates_dispersion = True
-    has_likelihood = False
+    abilities = OF_A_QUASI_FAMILY | {"trials"}

@@ -128,3 +128,42 @@ class CompoundPoisson:
     def draw(self, rng: np.random.Generator) -> Floats:
         claims = np.where(self.rate < 1e15, rng.poisson(np.fmin(self.rate, 1e15)), self.rate)
         return rng.gamma(claims * self.shape, self.scale)
+
+
+@dataclass(frozen=True)
+class WithZeros:
+    """Each positive value is `share` times as likely as under `rest`, and 0 has whatever chance is left."""
+
+    rest: Distribution
+    share: Floats
+
+    def cdf(self, y: Floats) -> tuple[Floats, Floats]:
+        below, up_to = (np.clip(1 - self.share * (1 - chance), 0, 1) for chance in self.rest.cdf(y))
+        return np.where(y > 0, below, 0.0), up_to
+
+    def quantile(self, tail: Floats, *, upper: bool) -> Floats:
+        above = (tail if upper else 1 - tail) / self.share
+        is_zero = above >= 1 - self.rest.cdf(np.zeros(len(above)))[1]
+        return np.where(is_zero, 0.0, self.rest.quantile(np.where(is_zero, 0.5, above), upper=True))
+
+    def draw(self, rng: np.random.Generator) -> Floats:
+        return self.quantile(rng.random(len(self.share)), upper=False)
+
+
+@dataclass(frozen=True)
+class Categorical:
+    """Classes numbered from 0, whose `chances` are classes by rows."""
+
+    chances: Floats
+
+    def cdf(self, y: Floats) -> tuple[Floats, Floats]:
+        own = y.astype(np.intp), np.arange(len(y))
+        up_to = self.chances.cumsum(axis=0)[own]
+        return up_to - self.chances[own], up_to
+
+    def quantile(self, tail: Floats, *, upper: bool) -> Floats:
+        n_below = (self.chances.cumsum(axis=0)[:-1] < (1 - tail if upper else tail)).sum(axis=0)
+        return np.where(np.isnan(self.chances[0] + tail), np.nan, n_below)
+
+    def draw(self, rng: np.random.Generator) -> Floats:
+        return self.quantile(rng.random(len(self.chances[0])), upper=False)

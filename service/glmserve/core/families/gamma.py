@@ -8,10 +8,12 @@ from glmserve.core.families.base import Family
 from glmserve.core.families.distributions import Distribution, Standard
 from glmserve.core.families.links import LinkName, Mean
 from glmserve.core.families.response import Response
-from glmserve.core.families.stirling import log_gamma_peak
+from glmserve.core.families.stirling import gamma_peak, log_gamma_peak
 
 
 class Gamma(Family):
+    abilities = Family.abilities | {"hurdle"}
+
     @property
     def canonical_link(self) -> LinkName:
         return "inverse"
@@ -44,6 +46,10 @@ class Gamma(Family):
         unit = response.total_weight / response.n_rows
         average = deviance / df / unit
         return unit * average * (6 + average) / (6 + 2 * average)
+
+    def log_peak(self, y: Floats, log_scale: Floats) -> tuple[Floats, Floats, Floats]:
+        peak, slope, bend = gamma_peak(np.exp(-log_scale))
+        return peak - np.log(y), -slope, slope + bend
 
     def natural_parameter(self, mean: Mean) -> Floats:
         return -1 / mean.value

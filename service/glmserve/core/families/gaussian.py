@@ -8,11 +8,13 @@ from glmserve.core.families.base import ALL_LINKS, Family
 from glmserve.core.families.distributions import Distribution, Standard
 from glmserve.core.families.links import LinkName, Mean
 from glmserve.core.families.response import Response
+from glmserve.core.families.traits import Traits
 
 
 class Gaussian(Family):
     default_link = "identity"
     means = (-np.inf, np.inf)
+    has_normal_errors = True
     links = ALL_LINKS
 
     @property
@@ -39,9 +41,12 @@ class Gaussian(Family):
     def distribution(self, mean: Mean, precision: Floats, dispersion: float) -> Distribution:
         return Standard(scipy.stats.norm, {"loc": mean.value, "scale": np.sqrt(dispersion / precision)})
 
+    def log_peak(self, y: Floats, log_scale: Floats) -> tuple[Floats, float, float]:
+        return (np.log(2 * np.pi) + log_scale) / -2, -0.5, 0.0
+
     def natural_parameter(self, mean: Mean) -> Floats:
         return mean.value
 
 
-def is_least_squares(family: Family) -> bool:
+def is_least_squares(family: Traits) -> bool:
     return isinstance(family, Gaussian) and family.link.name == "identity"

@@ -37,5 +37,8 @@ class InverseGaussian(Family):
         scale = precision / dispersion
         return Standard(scipy.stats.invgauss, {"mu": mean.value / scale, "scale": scale})
 
+    def log_peak(self, y: Floats, log_scale: Floats) -> tuple[Floats, float, float]:
+        return (np.log(2 * np.pi) + log_scale + 3 * np.log(y)) / -2, -0.5, 0.0
+
     def natural_parameter(self, mean: Mean) -> Floats:
         return -0.5 / mean.value**2

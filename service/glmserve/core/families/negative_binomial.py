@@ -10,12 +10,24 @@ from glmserve.core.families.distributions import Distribution
 from glmserve.core.families.links import LinkName, Mean
 from glmserve.core.families.poisson import Poisson, count_distribution
 from glmserve.core.families.response import Response
-from glmserve.core.families.stirling import log_gamma_peak, log_gamma_peak_derivatives, log_poisson_peak
+from glmserve.core.families.stirling import gamma_peak, log_gamma_peak, log_poisson_peak
+
+
+def log_shift(y: Floats, mu: Floats, residual: Floats, theta: Floats | float) -> Floats:
+    """log((y + θ)/(μ + θ)), which keeps its digits on both sides of 0."""
+    return np.asarray(np.copysign(np.log1p(np.abs(residual) / (np.minimum(y, mu) + theta)), residual))
+
+
+def deviance_at(y: Floats, mu: Floats, residual: Floats, theta: Floats | float, shift: Floats) -> Floats:
+    # y·log(y/μ) and (y + θ)·shift cancel when μ is far above θ, so the logs of y are joined first.
+    return np.asarray(2 * (log_ratio_term(y, mu, residual * (theta / (y + theta))) - theta * shift))
 
 
 @dataclass(frozen=True)
 class NegativeBinomial(Poisson):
     theta: float = np.inf
+
+    abilities = Poisson.abilities - {"firth"} | {"theta", "dispersion_model"}
 
     @property
     def canonical_link(self) -> LinkName | None:
@@ -38,11 +50,7 @@ class NegativeBinomial(Poisson):
     def unit_deviance(self, y: Floats, mean: Mean, residual: Floats) -> Floats:
         if self.theta == np.inf:
             return super().unit_deviance(y, mean, residual)
-        # y·log(y/μ) and (y + θ)·log((y + θ)/(μ + θ)) cancel when μ is far above θ, so the logs of y are joined first.
-        theta, mu = self.theta, mean.value
-        joined = log_ratio_term(y, mu, residual * (theta / (y + theta)))
-        log_shifted = np.copysign(np.log1p(np.abs(residual) / (np.minimum(y, mu) + theta)), residual)
-        return np.asarray(2 * (joined - theta * log_shifted))
+        return deviance_at(y, mean.value, residual, self.theta, log_shift(y, mean.value, residual, self.theta))
 
     def _at_own_mean(self, counts: Floats) -> Floats:
         if self.theta == np.inf:
@@ -71,7 +79,8 @@ class NegativeBinomial(Poisson):
             if theta > 1e7 * max(response.mean, 1):  # the extra variance is then below rounding
                 return replace(self, theta=np.inf)
             # The derivatives in θ are those at each count's own mean, less those of half the deviance.
-            peaks = log_gamma_peak_derivatives(np.append(counts + theta, theta))
+            points = np.append(counts + theta, theta)
+            peaks = gamma_peak(points)[1:] / [points, points * points]
             own_slope, own_bend = (peaks[:, -1:] - peaks[:, :-1]) @ tally
             shifted = y + theta
             ratio = shifted / (mu + theta)

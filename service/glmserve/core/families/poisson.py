@@ -4,6 +4,7 @@ import numpy as np
 import scipy
 
 from glmserve.core.arrays import Bools, Floats
+from glmserve.core.families.abilities import OF_A_QUASI_FAMILY, OF_ONE_PREDICTOR
 from glmserve.core.families.base import Family, is_whole, log_ratio_term, tallied
 from glmserve.core.families.distributions import Count, Distribution
 from glmserve.core.families.links import LinkName, Mean
@@ -18,6 +19,7 @@ def count_distribution(mu: Floats, precision: Floats, theta: Floats | float) -> 
 
 
 class Poisson(Family):
+    abilities = OF_ONE_PREDICTOR | {"firth", "zero_probability", "inflated", "hurdle"}
     estimates_dispersion = False
     is_discrete = True
     target_range = "0 or above"
@@ -60,4 +62,4 @@ class Poisson(Family):
 
 class Quasipoisson(Poisson):
     estimates_dispersion = True
-    has_likelihood = False
+    abilities = OF_A_QUASI_FAMILY

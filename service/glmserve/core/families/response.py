@@ -1,6 +1,7 @@
 """One target's values, with everything else that belongs to a row but not to the design."""
 
-from dataclasses import dataclass, fields, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -21,6 +22,11 @@ class Response:
     trials: Floats | None = None
     frequency: Floats | None = None
     offset: Floats | None = None
+    part_offsets: Mapping[str, Floats] = field(default_factory=dict)  # of the parts other than the mean
+
+    @property
+    def offsets(self) -> Mapping[str, Floats]:
+        return self.part_offsets if self.offset is None else {"mean": self.offset, **self.part_offsets}
 
     @cached_property
     def precision(self) -> Floats | None:
@@ -56,7 +62,8 @@ class Response:
         return replace(self, frequency=product(self.frequency, counts.astype(np.float64)))
 
     def take(self, rows: Ints | slice) -> "Response":
-        arrays = (getattr(self, field.name) for field in fields(self))
-        y, *others = (None if array is None else array[rows] for array in arrays)
-        assert y is not None
-        return Response(y, *others)
+        prior, trials, frequency, offset = (
+            None if array is None else array[rows] for array in (self.prior, self.trials, self.frequency, self.offset)
+        )
+        others = {part: own[rows] for part, own in self.part_offsets.items()}
+        return Response(self.y[rows], prior, trials, frequency, offset, others)

@@ -1,34 +1,54 @@
 """The gamma function's part in a density at its own mean, in a form that does not cancel for large arguments."""
 
+import math
+
 import numpy as np
-from scipy.special import digamma, gammaln, polygamma
 
 from glmserve.core.arrays import Floats
+from glmserve.core.compiled import kernel
 
-# Here the direct form has lost two digits, and the first term left out of the series is below 1e-16.
-_SERIES_FROM = 30.0
+# From here on, the first term left out of Stirling's series is below 1e-16.
+_SERIES_FROM = 10.0
+# B₂ⱼ/(2j(2j-1)), where B are the Bernoulli numbers.
+_SERIES = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156, -3617 / 122400)
+
+
+@kernel("f8[:], out f8[:,:]")
+def _fill_peaks(values: Floats, out: Floats) -> None:
+    for i in range(len(values)):
+        # Γ(z) = Γ(x)·x·Π, where Π is the product of x + 1, x + 2 and so on below z. It is built with its derivatives.
+        x = values[i]
+        is_small, product, slope, bend = 0 <= x < _SERIES_FROM, 1.0, 0.0, 0.0
+        z = x + 1 if is_small else x
+        while is_small and z < _SERIES_FROM:
+            product, slope, bend, z = product * z, slope * z + product, bend * z + 2 * slope, z + 1
+        inverse, log = 1 / z, math.log(z)
+        square, error, first, second = inverse * inverse, 0.0, 0.0, 0.0
+        for j in range(len(_SERIES) - 1, -1, -1):
+            term = _SERIES[j]
+            error, first = error * square + term, first * square + term * (2 * j + 1)
+            second = second * square + term * ((2 * j + 1) * (2 * j + 2))
+        peak = (log - math.log(2 * math.pi)) / 2 - error * inverse
+        first, second = 0.5 + first * inverse, -0.5 - second * inverse
+        if is_small:
+            share, log_x, rate = x * inverse, math.log(x), slope / product
+            peak += (x + 1) * log_x - z * log + (z - x) + math.log(product)
+            first = first * share + x * (log_x - log + rate) + 1
+            second = second * share * share + x * (1 - share + x * (bend / product - rate * rate)) - 1
+        out[0, i], out[1, i], out[2, i] = peak, first, second
+
+
+def gamma_peak(x: Floats) -> Floats:
+    """Three rows: P(x) = x·log x - x - log Γ(x), then x·P'(x) and x²·P''(x), for x above 0.
+
+    P's terms are of size x·log x, and their sum is about ½·log(x/2π).
+    """
+    _fill_peaks(np.ascontiguousarray(x, np.float64), out := np.empty((3, len(x))))
+    return out
 
 
 def log_gamma_peak(x: Floats | float) -> Floats:
-    """x·log x - x - log Γ(x), for x above 0. Its terms are of size x·log x, and their sum is about ½·log(x/2π)."""
-    x = np.asarray(x, np.float64)
-    log, inverse = np.log(x), 1 / np.maximum(x, _SERIES_FROM)
-    square = inverse * inverse
-    stirling_error = inverse * (1 / 12 - square * (1 / 360 - square * (1 / 1260 - square / 1680)))
-    result, is_small = np.asarray((log - np.log(2 * np.pi)) / 2 - stirling_error), x < _SERIES_FROM
-    small = x[is_small]
-    result[is_small] = small * log[is_small] - small - gammaln(small)
-    return result
-
-
-def log_gamma_peak_derivatives(x: Floats) -> Floats:
-    """The first row is log x - ψ(x), and the second is 1/x - ψ'(x)."""
-    inverse, is_small = 1 / np.maximum(x, _SERIES_FROM), x < _SERIES_FROM
-    square, small = inverse * inverse, x[is_small]
-    first = inverse / 2 + square * (1 / 12 - square * (1 / 120 - square * (1 / 252 - square / 240)))
-    second = -square * (1 / 2 + inverse * (1 / 6 - square * (1 / 30 - square * (1 / 42 - square / 30))))
-    first[is_small], second[is_small] = np.log(small) - digamma(small), 1 / small - polygamma(1, small)
-    return np.array([first, second])
+    return np.asarray(gamma_peak(np.ravel(x))[0].reshape(np.shape(x)))
 
 
 def log_poisson_peak(counts: Floats) -> Floats:

@@ -21,6 +21,7 @@ _CANCELLED = 1e-5
 class Tweedie(Family):
     power: float = 1.5
 
+    abilities = Family.abilities | {"power", "zero_probability"}
     target_range = "0 or above"
 
     @property
@@ -62,6 +63,13 @@ class Tweedie(Family):
     def likely_dispersion(self, response: Response, deviance: float, df: float) -> float:
         return _Series(response, self.power).best(deviance, None)[1] * response.n_rows / df
 
+    def log_peak(self, y: Floats, log_scale: Floats) -> tuple[Floats, Floats, Floats]:
+        rows, result, b = np.flatnonzero(y), np.zeros((3, len(y))), 2 - self.power
+        log_y = np.log(y[rows])
+        result[:, rows] = _series(b / (1 - b), b * log_y - np.log(b) - np.broadcast_to(log_scale, y.shape)[rows])
+        result[0, rows] -= log_y
+        return result[0], result[1], result[2]
+
     def natural_parameter(self, mean: Mean) -> Floats:
         return mean.value ** (1 - self.power) / (1 - self.power)
 
@@ -102,30 +110,31 @@ class _Series:
         log_scale = float(np.log(dispersion or deviance / self.n_rows))
         for _ in range(60):
             half = deviance / 2 / np.exp(log_scale)
-            value, slope, bend = self._terms(self.points - log_scale) @ self.weight + (-half, half, -half)
+            value, slope, bend = _series(self.alpha, self.points - log_scale) @ self.weight + (-half, half, -half)
             step = 0.0 if dispersion else -slope / bend if bend < 0 else np.sign(slope)
             if abs(step) < 1e-4:
                 break
             log_scale += float(np.clip(step, -1, 1)) / (1 if bend < 0 else 4)
         return float(self.constant + value + slope * step / 2), float(np.exp(log_scale + step))
 
-    def _terms(self, log_m: Floats) -> Floats:
-        """The log of the series for each point, and its first two derivatives in log φ."""
-        alpha, m = self.alpha, np.exp(np.minimum(log_m, 13.8))[:, None]
-        # The terms form a bell about j = m. Where it is wide, every few terms give the sum to full accuracy.
-        stride = np.maximum(np.floor(np.sqrt(m / (1 + alpha)) / 1.5), 1)
-        j = np.maximum(np.rint(m) - 20 * stride, 1) + stride * np.arange(48)
-        logs = j * ((1 + alpha) * np.log(m) + alpha * np.log(alpha)) - gammaln(j + 1) - gammaln(j * alpha)
-        peak = logs.max(axis=1, keepdims=True)
-        shares = np.exp(logs - peak)
-        mass = shares.sum(axis=1, keepdims=True)
-        gap = (shares * (j - m)).sum(axis=1, keepdims=True) / mass
-        spread = (shares * (j - m - gap) ** 2).sum(axis=1, keepdims=True) / mass
-        value = peak + np.log(mass * stride) - (1 + alpha) * m
-        exact = np.hstack([value, -(1 + alpha) * gap, (1 + alpha) * ((1 + alpha) * spread - m)]).T
-        # Past a million claims the terms cancel to rounding, and the saddlepoint form is the more accurate.
-        saddle = [(log_m + np.log(alpha / (1 + alpha) / (2 * np.pi))) / 2, np.full(len(m), -0.5), np.zeros(len(m))]
-        return np.where(log_m < 13.8, exact, saddle)
+
+def _series(alpha: float, log_m: Floats) -> Floats:
+    """The log of the series for each point, and its first two derivatives in log φ."""
+    m = np.exp(np.minimum(log_m, 13.8))[:, None]
+    # The terms form a bell about j = m. Where it is wide, every few terms give the sum to full accuracy.
+    stride = np.maximum(np.floor(np.sqrt(m / (1 + alpha)) / 1.5), 1)
+    j = np.maximum(np.rint(m) - 20 * stride, 1) + stride * np.arange(48)
+    logs = j * ((1 + alpha) * np.log(m) + alpha * np.log(alpha)) - gammaln(j + 1) - gammaln(j * alpha)
+    peak = logs.max(axis=1, keepdims=True)
+    shares = np.exp(logs - peak)
+    mass = shares.sum(axis=1, keepdims=True)
+    gap = (shares * (j - m)).sum(axis=1, keepdims=True) / mass
+    spread = (shares * (j - m - gap) ** 2).sum(axis=1, keepdims=True) / mass
+    value = peak + np.log(mass * stride) - (1 + alpha) * m
+    exact = np.hstack([value, -(1 + alpha) * gap, (1 + alpha) * ((1 + alpha) * spread - m)]).T
+    # Past a million claims the terms cancel to rounding, and the saddlepoint form is the more accurate.
+    saddle = [(log_m + np.log(alpha / (1 + alpha) / (2 * np.pi))) / 2, np.full(len(m), -0.5), np.zeros(len(m))]
+    return np.where(log_m < 13.8, exact, saddle)
 
 
 def _pooled(points: Floats, weight: Floats | None, spacing: float) -> tuple[Floats, Floats]:

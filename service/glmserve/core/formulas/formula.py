@@ -73,7 +73,27 @@ def read_formula(
         raise left.mistake("cbind() takes successes and failures for a binomial model, and targets otherwise.")
     if binomial and len(sides) == 2:
         targets, trials = targets[:1], " + ".join(s.text if isinstance(s, Name) else f"({s.text})" for s in sides)
+    return _with_right_side(right, targets, trials, columns, roles, limits)
 
+
+def right_side(source: str) -> str:
+    """A part's formula without its '~'. A space stands in for that, so that the position of a mistake stays true."""
+    return source.replace("~", " ", 1) if source.lstrip().startswith("~") else source
+
+
+def read_part_formula(
+    source: str, columns: Collection[str], targets: list[str], roles: Sequence[str], limits: Limits
+) -> Formula:
+    """The formula of a part other than the mean, which has nothing on its left."""
+    tree = parse(right_side(source), limits)
+    if isinstance(tree, Chain) and "~" in tree.operators:
+        raise mistake_at(source, tree.start, "a part's formula has nothing on the left of its '~': ~ x + g.")
+    return _with_right_side(tree, targets, None, columns, roles, limits)
+
+
+def _with_right_side(
+    right: Tree, targets: list[str], trials: str | None, columns: Collection[str], roles: Sequence[str], limits: Limits
+) -> Formula:
     offsets = [node for node in right.walk() if isinstance(node, Call) and node.function == "offset"]
     for node in offsets:
         if len(node.arguments) != 1 or node.options:

@@ -1,6 +1,7 @@
 """The coefficient table, in the functions that the user asked for."""
 
-from typing import Annotated, NotRequired
+from collections.abc import Sequence
+from typing import Annotated, Any, NotRequired, cast
 
 import numpy as np
 from pydantic import Field
@@ -8,16 +9,17 @@ from typing_extensions import TypedDict
 
 from glmserve.core.arrays import EPSILON, Bools, Floats
 from glmserve.core.design.design import Design
-from glmserve.core.design.terms import Terms
 from glmserve.core.errors import Notice, RefusalError, counted, listing, notice
 from glmserve.core.families.gaussian import is_least_squares
 from glmserve.core.families.response import Response
+from glmserve.core.families.traits import MEAN, Traits
 from glmserve.core.inference.fit import Fit
 from glmserve.core.levels import Level
+from glmserve.core.solvers.predictors import Member, Predictors
 from glmserve.core.solvers.refinement import can_refine, refine
 from glmserve.core.solvers.solution import Solution
 
-# Written as a call, since `class` is a keyword. Only a multinomial coefficient has one.
+# Written as a call, since `class` is a keyword. It or `quantile` tells apart the mean's predictors, if it has several.
 Coefficient = TypedDict(
     "Coefficient",
     {
@@ -25,6 +27,7 @@ Coefficient = TypedDict(
         "term": str,
         "level": str | None,
         "class": NotRequired[Level],
+        "quantile": NotRequired[float],
         "estimate": float | None,
         "std_error": float | None,
         "statistic": float | None,
@@ -36,6 +39,11 @@ Coefficient = TypedDict(
 )
 
 
+def label_of(member: Member, family: Traits) -> dict[str, Any]:
+    """The field that names a predictor among the mean's several."""
+    return {family.told_apart_by: member.label} if family.told_apart_by and member.part == MEAN else {}
+
+
 def _without_cancellation(values: Floats, bound: Floats) -> Floats:
     return np.where(np.abs(values) > 1e-7 * bound, values, 0.0)
 
@@ -43,10 +51,9 @@ def _without_cancellation(values: Floats, bound: Floats) -> Floats:
 class Report:
     """Maps conditioned coefficients to reported ones, in which every aliased function has coefficient 0."""
 
-    def __init__(self, terms: Terms, solution: Solution) -> None:
-        self.terms, self.solution, self.aliased = terms, solution, solution.aliasing.aliased
-        n_outputs = len(solution.coefficients) // terms.layout.n_functions
-        self.reporting, self.functions = terms.reporting_for(n_outputs), terms.functions * n_outputs
+    def __init__(self, predictors: Predictors, solution: Solution) -> None:
+        self.predictors, self.solution, self.aliased = predictors, solution, solution.aliasing.aliased
+        self.reporting, self.functions = predictors.reporting, predictors.functions
         # Column j is a combination of reported functions that is zero in every row, with 1 for aliased[j].
         self.relations = np.empty((len(solution.coefficients), 0))
         if len(self.aliased):
@@ -131,12 +138,13 @@ class Report:
                 self.functions, *cells, status, strict=True
             )
         ]
-        for index, row in enumerate(rows if fit.family_name == "multinomial" and fit.labels else ()):
-            row["class"] = (fit.labels or ())[1 + index // self.terms.layout.n_functions]
+        for member in self.predictors.members:
+            for row in rows[member.span] if (label := label_of(member, fit.family)) else ():
+                cast(dict[str, Any], row).update(label)
         return rows
 
     def aliasing_notice(self) -> Notice:
-        names = [function.name for function in self.functions]
+        names = self.predictors.titles
         spelled = []
         for index, relation in zip(self.aliased[:10], self.relations.T, strict=False):
             others = [other for other in np.flatnonzero(relation) if other != index]
@@ -150,19 +158,24 @@ class Report:
             columns=[names[index] for index in self.aliased],
         )
 
-    def separation_message(self, n_rows: int) -> tuple[str, list[str]]:
-        functions = [self.functions[index] for index in np.flatnonzero(self.separated)]
-        names = list(dict.fromkeys(function.name for function in functions))
+    def separated_names(self, members: Sequence[Member]) -> list[str]:
+        titles = self.predictors.titles
+        places = (m.span.start + place for m in members for place in np.flatnonzero(self.separated[m.span]))
+        return list(dict.fromkeys(titles[place] for place in places))
+
+    def separation_message(self, members: Sequence[Member], n_rows: int) -> str:
+        names, terms, separated = self.separated_names(members), members[0].terms, self.separated[members[0].span]
+        penalty = "a Firth or ridge" if "firth" in self.solution.family.abilities else "a ridge"
         message = (
             f"The weights of {listing(names)} are infinite: they fit {counted(n_rows, 'row')} perfectly, as when a "
             "level has only zeros. The other weights and the predictions are their limits. Merge rare levels, drop "
-            "the term, or use a Firth or ridge `penalty`."
+            f"the term, or use {penalty} `penalty`."
         )
-        for term in self.terms.terms:
-            span = self.terms.layout.functions[term.name]
-            whole = len(term.components) == 1 and term.components[0].reduced and self.separated[span].all()
-            if whole and self.separated[0] and self.terms.functions[span.start].level is not None:
+        for term in terms.terms:
+            span = terms.layout.functions[term.name]
+            whole = len(term.components) == 1 and term.components[0].reduced and separated[span].all()
+            if whole and separated[0] and terms.functions[span.start].level is not None:
                 message += (
                     f" The reference level of '{term.name}' is a cause: another `reference` keeps the rest finite."
                 )
-        return message, names
+        return message

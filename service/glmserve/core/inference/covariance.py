@@ -1,25 +1,24 @@
-"""Sandwich covariances, as in R's `sandwich`. The bread is the expected information."""
+"""Sandwich covariances, as in R's `sandwich`. The bread is the model's own covariance."""
 
-from collections.abc import Sequence
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
 import numpy as np
 from pydantic import Field
 from typing_extensions import TypeAliasType
 
-from glmserve.core.arrays import Floats, Ints
-from glmserve.core.design.block import Block
+from glmserve.core.arrays import Floats
 from glmserve.core.design.design import Design
+from glmserve.core.design.terms import Terms
 from glmserve.core.errors import RefusalError, quote
 from glmserve.core.families.gaussian import is_least_squares
 from glmserve.core.families.response import Response
+from glmserve.core.families.traits import MEAN
 from glmserve.core.frame import Frame
+from glmserve.core.inference.objectives import objective_of
+from glmserve.core.inference.scores import Scores
 from glmserve.core.options import Options, Variable
-from glmserve.core.solvers.objective import Objective
+from glmserve.core.solvers.predictors import Predictors
 from glmserve.core.solvers.solution import Solution
-
-# Up to this many sums, every block keeps one for each cluster. Beyond it the rows are sorted by cluster first.
-_MOST_CLUSTER_SUMS = 2**20
 
 
 class ModelCovariance(Options):
@@ -70,15 +69,21 @@ def covariance_variables(covariance: AnyCovariance) -> list[str]:
 
 
 def sandwich(
-    covariance: AnyCovariance, design: Design, response: Response, solution: Solution, frame: Frame
+    covariance: AnyCovariance, terms: Terms, design: Design, response: Response, solution: Solution, frame: Frame
 ) -> Sandwich | None:
-    if isinstance(covariance, ModelCovariance):
+    expected = solution.family.score_covariance()
+    if isinstance(covariance, ModelCovariance) and expected is None:
         return None
     n_rows, root, df, n_exact = response.n_rows, solution.cholesky.root, None, 0
-    small_sample = np.divide(n_rows, n_rows - solution.edf)
-    fitted = response if solution.separation is None else response.repeated(~solution.separation.rows)
-    scores = _Scores(Objective(design, fitted, solution.family), solution)
-    if isinstance(covariance, RobustCovariance):
+    predictors = Predictors(terms, solution.family)
+    small_sample = np.divide(n_rows, n_rows - solution.edf / len(predictors.of_part(MEAN)))
+    objective = objective_of(terms, design, response, solution.family)
+    objective = (solution.separation and objective.without(solution.separation)) or objective
+    scores = Scores(objective, predictors, solution)
+    if isinstance(covariance, ModelCovariance):
+        assert expected is not None
+        meat = scores.meat_of_expected(expected)
+    elif isinstance(covariance, RobustCovariance):
         meat, n_exact = scores.meat_of_rows({"HC2": 1, "HC3": 2}.get(covariance.type, 0))
         meat *= small_sample if covariance.type == "HC1" else 1
     elif isinstance(covariance, ClusterCovariance):
@@ -96,79 +101,7 @@ def sandwich(
     inner = root.T @ meat @ root
     if not np.isfinite(inner).all():
         return Sandwich(np.full(root.shape, np.nan), df, n_exact, 0)
-    (values, vectors), typical = np.linalg.eigh(inner), solution.pearson / n_rows
+    (values, vectors), typical = np.linalg.eigh(inner), np.nan_to_num(solution.pearson / n_rows, nan=1)
     return Sandwich(
         root @ (vectors * np.sqrt(np.maximum(values, 0))), df, n_exact, int((values < 1e-12 * typical).sum())
     )
-
-
-class _Scores:
-    """Each row's contribution to the estimating equations is its score times its functions."""
-
-    def __init__(self, objective: Objective, solution: Solution) -> None:
-        self.objective, self.design, self.cholesky = objective, objective.design, solution.cholesky
-        self.stored = self.design.layout.to_stored(solution.coefficients)
-
-    def of(self, block: Block, weight: Floats | None) -> Sequence[Floats]:
-        family, y = self.objective.family, self.objective.response.y[block.rows]
-        mean = family.link.safely(self.objective.eta(block, self.stored))
-        working = family.working(mean, family.residual(y, mean))
-        return working if weight is None else [values * weight[block.rows] for values in working]
-
-    def totals(self) -> Floats:
-        return self.design.per_row(lambda block: self.of(block, self.objective.response.weight)[0])
-
-    def meat_of_rows(self, power: int) -> tuple[Floats, int]:
-        """Each squared score is divided by (1 - leverage) to this power."""
-        response = self.objective.response
-        norms = self.design.squared_norms(self.cholesky.root, well_conditioned=self.cholesky.is_well_conditioned)
-
-        def of_block(block: Block) -> list[Any]:
-            score, information = self.of(block, response.precision)
-            squares = score * score if response.frequency is None else score * score * response.frequency[block.rows]
-            if not power:
-                return [block.half_gram(squares), 0]
-            room = 1 - information * norms(block)
-            exact = (room < 1e-9) if response.present is None else (room < 1e-9) & response.present[block.rows]
-            room[room < 1e-9] = np.inf
-            return [block.half_gram(squares / room**power), int(exact.sum())]
-
-        half, n_exact = self.design.sum(of_block, last=True)
-        return self.design.whole_gram(half), n_exact
-
-    def meat_of_clusters(self, clusters: Ints, n_clusters: int) -> Floats:
-        design, weight = self.design, self.objective.response.weight
-        if n_clusters * design.layout.n_stored <= _MOST_CLUSTER_SUMS:
-            (sums,) = design.sum(
-                lambda b: [b.group_sums(self.of(b, weight)[0], clusters[b.rows], n_clusters)], last=True
-            )
-            return design.whole_gram(sums.T @ sums / 2)
-        order = np.argsort(clusters, kind="stable")
-        design, scores, clusters = design.take(order), self.totals()[order], clusters[order]
-        meat, open_sum, open_cluster = np.zeros((design.layout.n_functions,) * 2), np.empty(0), -1
-        for rows, piece in design.pieces():
-            members = clusters[rows]
-            sums = np.add.reduceat(piece * scores[rows], np.flatnonzero(np.diff(members, prepend=-1)), axis=1)
-            if members[0] == open_cluster:  # it began in the piece before
-                sums[:, 0] += open_sum
-                meat -= np.outer(open_sum, open_sum)
-            meat += sums @ sums.T
-            open_sum, open_cluster = sums[:, -1], members[-1]
-        return meat
-
-    def meat_of_windows(self, order: Ints, lags: int) -> Floats:
-        """Bartlett's weights are what the squared sums over all windows of lags + 1 rows give each pair."""
-        design, scores = self.design.take(order), self.totals()[order]
-        width, n_functions = lags + 1, design.layout.n_functions
-        meat, running = np.zeros((n_functions, n_functions)), np.zeros((n_functions, width))
-
-        def add(contributions: Floats) -> Floats:
-            totals = np.hstack([running, running[:, -1:] + contributions.cumsum(axis=1)])
-            windows = totals[:, width:] - totals[:, :-width]
-            meat[...] += windows @ windows.T
-            return totals[:, -width:]
-
-        for rows, piece in design.pieces():
-            running = add(piece * scores[rows])
-        add(np.zeros((n_functions, lags)))
-        return meat / width

@@ -1,6 +1,6 @@
 """Putting together one target's fit, figures and warnings from its solution."""
 
-from typing import NamedTuple, NotRequired
+from typing import NamedTuple, NotRequired, cast
 
 import numpy as np
 from typing_extensions import TypedDict
@@ -8,15 +8,20 @@ from typing_extensions import TypedDict
 from glmserve.core.arrays import Floats
 from glmserve.core.design.design import Design
 from glmserve.core.design.terms import Terms
-from glmserve.core.errors import Notice, notice
+from glmserve.core.errors import Notice
+from glmserve.core.families.base import Family
+from glmserve.core.families.likelihood import Likelihood
+from glmserve.core.families.traits import MEAN, PLAIN, THRESHOLD
 from glmserve.core.frame import Frame
-from glmserve.core.inference.coefficients import Coefficient, Report
+from glmserve.core.inference.coefficients import Coefficient, Report, label_of
 from glmserve.core.inference.covariance import sandwich
 from glmserve.core.inference.fit import Fit
 from glmserve.core.inference.method import Method, Target
 from glmserve.core.inference.statistics import Statistics, finite, statistics
-from glmserve.core.inference.warnings import fit_notices, robust_notices
+from glmserve.core.inference.warnings import fit_notices, limit_notices, robust_notices
+from glmserve.core.levels import Level
 from glmserve.core.solvers.controls import Step
+from glmserve.core.solvers.predictors import Predictors
 from glmserve.core.solvers.rank import NullSpace
 from glmserve.core.solvers.smoothness import roughnesses
 from glmserve.core.solvers.solution import PathPoint, Solution
@@ -35,21 +40,40 @@ class PenaltyInfo(TypedDict):
     path: NotRequired[list[PathPoint]]
 
 
-class TermFit(TypedDict):
-    """`smoothness` holds the term's REML λs, and `std_deviation` is a random effect's."""
+# `smoothness` holds the term's REML λs, and `std_deviation` is a random effect's.
+TermFit = TypedDict(
+    "TermFit",
+    {
+        "name": str,
+        "class": NotRequired[Level],
+        "quantile": NotRequired[float],
+        "edf": float,
+        "smoothness": list[float],
+        "std_deviation": NotRequired[float | None],
+    },
+)
 
-    name: str
-    edf: float
-    smoothness: list[float]
-    std_deviation: NotRequired[float | None]
 
-
-class TargetFit(TypedDict):
+class PartFit(TypedDict):
     coefficients: list[Coefficient]
+    terms: NotRequired[list[TermFit]]
+
+
+class TargetFit(PartFit):
+    """`coefficients` and `terms` are the mean's."""
+
+    thresholds: NotRequired[list[Coefficient]]
+    parts: NotRequired[dict[str, PartFit]]
     statistics: Statistics
     solver: SolverInfo
     penalty: NotRequired[PenaltyInfo]
-    terms: NotRequired[list[TermFit]]
+
+
+def tables_of(reply: TargetFit) -> dict[str, list[Coefficient]]:
+    """All the coefficients, by part."""
+    thresholds = {THRESHOLD: reply["thresholds"]} if "thresholds" in reply else {}
+    others = {part: own["coefficients"] for part, own in reply.get("parts", {}).items()}
+    return {MEAN: reply["coefficients"], **thresholds, **others}
 
 
 class Estimate(NamedTuple):
@@ -58,12 +82,14 @@ class Estimate(NamedTuple):
     notices: list[Notice]
 
 
-def bare_fit(terms: Terms, solution: Solution, method: Method) -> Fit:
+def bare_fit(terms: Terms, solution: Solution, method: Method, target: Target) -> Fit:
     """Enough to predict means, with nothing of the errors."""
     family, separation, n_coefficients = solution.family, solution.separation, len(solution.coefficients)
-    magnitudes, none = np.resize(terms.layout.magnitudes, n_coefficients), np.empty((n_coefficients, 0))
+    magnitudes, none = Predictors(terms, family).magnitudes, np.empty((n_coefficients, 0))
     return Fit(
         family_name=method.family_name,
+        variant=family.variant if isinstance(family, Likelihood) else PLAIN,
+        labels=target.labels,
         link=family.link.name,
         nuisance=None if family.nuisance is None else finite(family.nuisance),
         coefficients=solution.coefficients,
@@ -78,56 +104,68 @@ def bare_fit(terms: Terms, solution: Solution, method: Method) -> Fit:
 def estimate(
     terms: Terms, design: Design, frame: Frame, target: Target, solution: Solution, method: Method
 ) -> Estimate:
-    response, family, separation, tuning = target.response, solution.family, solution.separation, solution.tuning
-    figures = statistics(solution, target, method, terms.has_intercept)
-    report, notices = Report(terms, solution), fit_notices(terms, target, solution, method, figures)
-    noise, df, robust_root = figures["dispersion"], None, None
-    if family.estimates_dispersion and method.dispersion is None:
-        df = figures["df_residual"]
-        noise = noise and finite(family.likely_dispersion(response, solution.deviance, df))
-    if figures["dispersion"] and (robust := sandwich(method.covariance, design, response, solution, frame)):
-        robust_root, df = robust.root, robust.df or df
-        notices += robust_notices(robust, target)
+    response, family, tuning = target.response, solution.family, solution.tuning
+    figures, predictors = statistics(solution, target, method, terms), Predictors(terms, family)
+    report, notices = Report(predictors, solution), fit_notices(terms, design, target, solution, method, figures)
     smoothing = None
     if tuning.smoothness:
         smoothing = np.zeros(len(solution.coefficients))
-        for roughness, (_, strength) in zip(roughnesses(terms), tuning.smoothness, strict=True):
+        for roughness, strength in zip(roughnesses(predictors), tuning.smoothness, strict=True):
             smoothing[roughness.functions] += strength * roughness.values
-    fit = bare_fit(terms, solution, method).model_copy(
+    # Where the dispersion is among the coefficients, the covariance needs no multiple of it.
+    dispersion = figures["dispersion"] if isinstance(family, Family) else 1.0
+    noise, df, robust_root = dispersion, None, None
+    if isinstance(family, Family) and family.estimates_dispersion and method.dispersion is None:
+        df = figures["df_residual"]
+        noise = noise and finite(family.likely_dispersion(response, solution.deviance, df))
+    has_errors = not (method.is_wide or tuning.strength)
+    if dispersion and has_errors and (robust := sandwich(method.covariance, terms, design, response, solution, frame)):
+        robust_root, df = robust.root, robust.df or df
+        notices += robust_notices(robust, target)
+    fit = bare_fit(terms, solution, method, target).model_copy(
         update={
-            "labels": target.labels,
             "estimates": np.where(report.separated, np.nan, report.estimates(design, response)),
-            "has_errors": not (method.is_wide or tuning.strength),
+            "has_errors": has_errors,
+            "is_tied": solution.is_tied,
             "is_wide": method.is_wide,
             "strength": tuning.strength,
             "smoothing": smoothing,
-            "dispersion": figures["dispersion"],
+            "dispersion": dispersion,
             "noise": noise,
             "robust_root": robust_root,
             "df": df,
+            "n_rows": response.n_rows,
+            "df_residual": max(response.n_rows - solution.edf_of(predictors.members[0].span), 1.0),
         }
     )
     if len(report.aliased):
         notices.append(report.aliasing_notice())
-    if separation is not None:
-        rows = np.flatnonzero(np.atleast_2d(separation.rows).any(axis=0))
-        message, names = report.separation_message(len(rows))
-        notices.append(notice("separation", message, columns=names, rows=frame.row_numbers(rows)))
+    notices += limit_notices(report, design, frame, target)
+    return Estimate(fit, _reply(report, fit, figures, method.level), notices)
 
+
+def _reply(report: Report, fit: Fit, figures: Statistics, level: float) -> TargetFit:
+    tuning, rows, term_fits = report.solution.tuning, report.coefficients(fit, level), _term_fits(report, fit)
+    tables = report.predictors.tables
+    parts = {part: PartFit(coefficients=[rows[place] for place in own.tolist()]) for part, own in tables.items()}
+    for part in parts.keys() & term_fits.keys():
+        parts[part]["terms"] = term_fits[part]
     solver = SolverInfo(type=tuning.solver, standard_errors=fit.has_errors and fit.dispersion is not None)
-    reply = TargetFit(coefficients=report.coefficients(fit, method.level), statistics=figures, solver=solver)
+    reply = cast(TargetFit, {**parts.pop(MEAN), "statistics": figures, "solver": solver})
+    if THRESHOLD in parts:
+        reply["thresholds"] = parts.pop(THRESHOLD)["coefficients"]
+    if parts:
+        reply["parts"] = parts
     if tuning.trace is not None:
         solver["trace"] = tuning.trace
     if tuning.strength is not None:
         reply["penalty"] = (
             {"strength": tuning.strength, "path": tuning.path} if tuning.path else {"strength": tuning.strength}
         )
-    if tuning.smoothness and smoothing is not None:
-        reply["terms"] = _term_fits(terms, _reported_edf(terms, solution, smoothing), tuning.smoothness, fit.scale)
-    return Estimate(fit, reply, notices)
+    return reply
 
 
-def _reported_edf(terms: Terms, solution: Solution, smoothing: Floats) -> Floats:
+def _reported_edf(predictors: Predictors, solution: Solution, smoothing: Floats) -> Floats:
     """Each function's degrees of freedom, with what the penalty takes away counted on the reported coefficients.
 
     The penalty takes the diagonal of (XᵀWX + S)⁻¹S. Centring x in x:g moves a part of that between g and x:g.
@@ -135,17 +173,25 @@ def _reported_edf(terms: Terms, solution: Solution, smoothing: Floats) -> Floats
     tuning, root, penalised = solution.tuning, solution.cholesky.root, np.flatnonzero(smoothing)
     assert tuning.edf is not None and tuning.penalty is not None
     edf: Floats = tuning.edf + np.einsum("ij,ij->i", root, tuning.penalty.matrix @ root)
-    edf[penalised] -= smoothing[penalised] * np.sum((terms.reporting[penalised] @ root) ** 2, axis=1)
+    edf[penalised] -= smoothing[penalised] * np.sum((predictors.reporting[penalised] @ root) ** 2, axis=1)
     return edf
 
 
-def _term_fits(terms: Terms, edf: Floats, smoothness: list[tuple[str, float]], dispersion: float) -> list[TermFit]:
-    results = []
-    for term in (term for term in terms.terms if term.components):
-        own = [strength for name, strength in smoothness if name == term.name]
-        results.append(TermFit(name=term.name, edf=float(edf[terms.layout.functions[term.name]].sum()), smoothness=own))
-        if len(own) == 1 and any(terms.bases[part.basis].kind == "random_effect" for part in term.components):
-            results[-1]["std_deviation"] = finite(np.sqrt(dispersion / own[0]))
+def _term_fits(report: Report, fit: Fit) -> dict[str, list[TermFit]]:
+    """By part, for a model with smooths."""
+    if fit.smoothing is None:
+        return {}
+    predictors, results = report.predictors, dict[str, list[TermFit]]()
+    edf = _reported_edf(predictors, report.solution, fit.smoothing)
+    strengths = list(zip(roughnesses(predictors), report.solution.tuning.smoothness or (), strict=True))
+    for member in predictors.members:
+        for term in (term for term in member.terms.terms if term.components):
+            own = [value for r, value in strengths if r.term == term.name and r.member.span == member.span]
+            share = float(edf[member.span][member.terms.layout.functions[term.name]].sum())
+            result = cast(TermFit, {"name": term.name, **label_of(member, fit.family), "edf": share, "smoothness": own})
+            if len(own) == 1 and any(member.terms.bases[c.basis].kind == "random_effect" for c in term.components):
+                result["std_deviation"] = finite(np.sqrt(fit.scale / own[0]))
+            results.setdefault(member.part, []).append(result)
     return results
 
 

@@ -8,9 +8,9 @@ from pydantic import BaseModel, ConfigDict, Field, PlainValidator, ValidationInf
 from scipy import special
 
 from glmserve.core.arrays import Floats
-from glmserve.core.families.base import Family
 from glmserve.core.families.links import LinkName
-from glmserve.core.families.registry import FamilyName, make_family
+from glmserve.core.families.registry import AnyFamily, FamilyName, make_family
+from glmserve.core.families.traits import PLAIN, Variant
 from glmserve.core.levels import Level
 
 
@@ -23,7 +23,7 @@ Matrix = Annotated[Floats, PlainValidator(_array)]
 
 
 class Fit(BaseModel):
-    """But for `estimates` and `smoothing`, arrays are in conditioned coordinates.
+    """But for `estimates` and `smoothing`, arrays are in conditioned coordinates, one predictor after another.
 
     A row x cannot be estimated if |x·p| > 1 for a column p of `aliased_probes`. If that holds for a column of
     `separated_probes`, its mean is a limit, on the side given by the first of `directions` with |x·d| > 1.
@@ -40,11 +40,13 @@ class Fit(BaseModel):
     aliased_probes: Matrix
     separated_probes: Matrix
     directions: Matrix
+    variant: Variant = PLAIN
     labels: tuple[Level, ...] | None = None  # a classifier's classes. Of two, the second is the event
     estimates: Matrix = Field(
         default_factory=lambda: np.empty(0)
     )  # as reported, with 0 for an aliased function and NaN for a separated one
     has_errors: bool = False
+    is_tied: bool = False
     is_wide: bool = False
     strength: float | None = None  # of a ridge or lasso
     smoothing: Matrix | None = None  # the multiple of each reported coefficient's square that smooth terms add
@@ -52,10 +54,12 @@ class Fit(BaseModel):
     noise: float | None = None  # the φ that gives a new observation its distribution
     robust_root: Matrix | None = None  # a sandwich covariance is this times its transpose
     df: float | None = None  # of the t distribution, or None for the normal
+    n_rows: float | None = None
+    df_residual: float | None = None  # the rows less what the mean has taken
 
     @cached_property
-    def family(self) -> Family:
-        return make_family(self.family_name, self.link, self.nuisance)
+    def family(self) -> AnyFamily:
+        return make_family(self.family_name, self.link, self.nuisance, self.variant, self.labels)
 
     @property
     def scale(self) -> float:

@@ -6,10 +6,10 @@ from typing import Annotated, Literal, NamedTuple, Self
 from pydantic import Field, FiniteFloat, model_validator
 from typing_extensions import TypeAliasType
 
-from glmserve.core.families.base import Family
 from glmserve.core.families.links import LinkName
-from glmserve.core.families.registry import FamilyName, make_family
+from glmserve.core.families.registry import AnyFamily, FamilyName, make_family
 from glmserve.core.families.response import Response
+from glmserve.core.families.traits import PLAIN, Variant
 from glmserve.core.inference.covariance import MODEL_COVARIANCE, AnyCovariance
 from glmserve.core.inference.folds import CrossValidationOptions
 from glmserve.core.levels import Level
@@ -113,7 +113,7 @@ AUTO_SOLVER = AutoSolver(type="auto")
 
 @dataclass(frozen=True)
 class Method:
-    """`shape` is a given θ or power; a family that has one estimates it otherwise."""
+    """`nuisance` is a given θ, ν or power; a family that has one estimates it otherwise."""
 
     family_name: FamilyName
     link: LinkName | None = None
@@ -123,14 +123,20 @@ class Method:
     level: float = 0.95
     penalty: AnyPenalty | None = None
     solver: AnySolver = AUTO_SOLVER
+    variant: Variant = PLAIN
     is_wide: bool = False  # too wide for a matrix of coefficients by coefficients
 
     @property
-    def family(self) -> Family:
-        return make_family(self.family_name, self.link, self.nuisance)
+    def family(self) -> AnyFamily:
+        """Before the target's classes are known."""
+        return make_family(self.family_name, self.link, self.nuisance, self.variant)
+
+    def family_of(self, target: "Target") -> AnyFamily:
+        return make_family(self.family_name, self.link, self.nuisance, self.variant, target.labels)
 
     @property
     def estimates_nuisance(self) -> bool:
+        """Whether θ or the power is tuned between fits. A family of several predictors makes it one of them."""
         return self.nuisance is None and self.family.nuisance is not None
 
     @property
@@ -140,6 +146,7 @@ class Method:
     @property
     def can_do_without_a_matrix(self) -> bool:
         is_smooth_loss = self.penalty is None or (self.shrinkage is not None and self.shrinkage.alpha == 0)
+        is_smooth_loss &= "descent" in self.family.abilities
         return is_smooth_loss and self.solver.type != "direct" and self.covariance.type == "model"
 
 

@@ -1,7 +1,7 @@
 """Which solver, penalty and tuning a model calls for."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -11,24 +11,27 @@ from glmserve.core import progress
 from glmserve.core.arrays import Floats
 from glmserve.core.design.design import Design
 from glmserve.core.design.terms import Terms
-from glmserve.core.errors import RefusalError
+from glmserve.core.errors import RefusalError, quote
+from glmserve.core.families.base import Family
 from glmserve.core.families.gaussian import is_least_squares
 from glmserve.core.frame import Frame
-from glmserve.core.inference.infinite_weights import refuse_separated_levels, separated
+from glmserve.core.inference.infinite_weights import no_maximum, refuse_separated_levels, separated
 from glmserve.core.inference.method import AUTO_SOLVER, FirthPenalty, Method, Target
+from glmserve.core.inference.objectives import objective_of
 from glmserve.core.inference.shrinkage import Shrinker
 from glmserve.core.solvers.controls import Controls
 from glmserve.core.solvers.factorisation import Cholesky
 from glmserve.core.solvers.first_order import descend
 from glmserve.core.solvers.firth import FirthObjective
-from glmserve.core.solvers.glm import CompleteSeparationError, Search, Tuner, best_nuisance, by_newton, fit_glm
+from glmserve.core.solvers.iteration import CompleteSeparationError, Search, Tuner, best_nuisance, by_newton, iterate
 from glmserve.core.solvers.least_squares import least_squares
-from glmserve.core.solvers.multinomial import MultinomialObjective
-from glmserve.core.solvers.objective import Objective
+from glmserve.core.solvers.objective import NoMaximumError, Objective
+from glmserve.core.solvers.pinball import by_interior_point, rescaled
+from glmserve.core.solvers.predictors import Predictors
 from glmserve.core.solvers.rank import NullSpace
 from glmserve.core.solvers.smoothness import Reml, constrained, shape_constraints
 from glmserve.core.solvers.solution import Solution, Tuning
-from glmserve.core.solvers.starts import Start, find_start, level_start
+from glmserve.core.solvers.starts import Start, find_start
 
 
 def solve(terms: Terms, design: Design, frame: Frame, targets: Sequence[Target], method: Method) -> list[Solution]:
@@ -58,72 +61,96 @@ def has_closed_form(terms: Terms, method: Method) -> bool:
     return is_plain and is_least_squares(method.family) and method.penalty is None and not terms.is_penalised
 
 
-def _objective(design: Design, target: Target, method: Method) -> Objective:
-    solver = method.solver
+def _objective(terms: Terms, design: Design, target: Target, method: Method) -> Objective:
+    solver, family = method.solver, method.family_of(target)
+    if obstacle := family.obstacle(target.response):
+        raise RefusalError("invalid_data", f"{quote(target.name)} {obstacle}")
     controls = Controls(
         solver.max_iterations, solver.tolerance, getattr(solver, "learning_rate", None), [] if solver.trace else None
     )
-    if method.family_name == "multinomial":
-        return MultinomialObjective(
-            design, target.response, method.family, controls=controls, n_outputs=len(target.labels or ()) - 1
-        )
-    kind = FirthObjective if isinstance(method.penalty, FirthPenalty) else Objective
-    return kind(design, target.response, method.family, controls=controls)
+    if isinstance(method.penalty, FirthPenalty) and isinstance(family, Family):
+        return FirthObjective(design, target.response, family, controls=controls)
+    return replace(objective_of(terms, design, target.response, family), controls=controls)
+
+
+@dataclass
+class _Plan:
+    """An iterated fit, as the method's options fill it in."""
+
+    objective: Objective
+    search: Search
+    tuners: list[Tuner]
+    start: Start | None
+    tuning: Tuning
+    reml: Reml | None = None
 
 
 def _iterated(
     terms: Terms, design: Design, frame: Frame | None, target: Target, method: Method, like: Solution | None
 ) -> Solution:
-    objective = _objective(design, target, method)
-    name = "lbfgs" if method.solver.type == "auto" and method.is_wide else method.solver.type.replace("auto", "direct")
-    search: Search = by_newton if name == "direct" else _by_descent(name, method.is_wide)
-    tuners: list[Tuner] = [partial(best_nuisance, dispersion=method.dispersion)] * method.estimates_nuisance
-    tuning, reml = Tuning(name, objective.controls.trace), None
-    start = _given_start(terms, objective, method, like)
-    if start is None and (name != "direct" or method.penalty is not None):
-        start = _plain_start(objective, terms)
+    objective = _objective(terms, design, target, method)
+    predictors = Predictors(terms, objective.family)
+    plan = _unpenalised(predictors, objective, method, like)
     try:
         if method.shrinkage is not None:
-            shrinker = Shrinker(method.shrinkage, terms, objective, method.is_wide)
-            strength = method.shrinkage.strength if like is None else like.tuning.strength or 0.0
-            if strength == "cv":
-                assert frame is not None and method.shrinkage.folds is not None
-                if tuners:  # θ or the power is held along the path, at its value under a mild ridge
-                    with progress.stage(0, 0.05):
-                        ridged = shrinker.mildly_ridged(objective)
-                        mild, _ = fit_glm(ridged, None, start=start, search=search, tuners=tuners)
-                    objective = replace(objective, family=mild.family)
-                null, splits = _plain_start(objective, terms).coefficients, method.shrinkage.folds.splits(frame)
-                path, strength, coefficients = shrinker.cross_validated(objective, null, splits)
-                tuning, start = replace(tuning, path=path), Start(coefficients)
-            tuning = replace(tuning, strength=float(strength))
-            if method.shrinkage.alpha and strength:
-                search = shrinker.lasso(float(strength))
-            elif strength:
-                objective = replace(objective, penalty=shrinker.quadratic(objective, float(strength)))
+            _shrink(plan, Shrinker(method.shrinkage, predictors, objective, method.is_wide), frame, like)
         elif like is not None:
-            objective = replace(objective, penalty=like.tuning.penalty)
+            plan.objective = replace(objective, penalty=like.tuning.penalty, family=like.family)
         elif terms.is_penalised:
-            reml = Reml(terms, objective, method.dispersion)
-            objective, tuners = replace(objective, penalty=reml.penalty()), [reml.improve, *tuners]
-        if method.is_wide and objective.penalty is None:
+            plan.reml = Reml(predictors, objective, method.dispersion)
+            plan.objective = replace(objective, penalty=plan.reml.penalty())
+            plan.tuners = [plan.reml.improve, *plan.tuners, *[rescaled] * (not objective.family.is_smooth)]
+        if method.is_wide and plan.objective.penalty is None:
             refuse_separated_levels(terms, objective, target.name)
-        objective, solution = fit_glm(objective, terms.constant, start=start, search=search, tuners=tuners)
+        objective, solution = iterate(
+            plan.objective, terms.constant, start=plan.start, search=plan.search, tuners=plan.tuners
+        )
     except CompleteSeparationError as error:
         raise separated(terms, target, method, error.direction) from None
-    return _with_tuning(solution, terms, objective, tuning, reml)
+    except NoMaximumError as error:
+        raise no_maximum(error, target, frame) from None
+    return _with_tuning(solution, predictors, objective, plan)
 
 
-def _with_tuning(solution: Solution, terms: Terms, objective: Objective, tuning: Tuning, reml: Reml | None) -> Solution:
+def _unpenalised(predictors: Predictors, objective: Objective, method: Method, like: Solution | None) -> _Plan:
+    name = "lbfgs" if method.solver.type == "auto" and method.is_wide else method.solver.type.replace("auto", "direct")
+    search: Search = by_newton if name == "direct" else _by_descent(name, method.is_wide)
+    search = search if objective.family.is_smooth else by_interior_point
+    tuners: list[Tuner] = [partial(best_nuisance, dispersion=method.dispersion)] * method.estimates_nuisance
+    start = _given_start(predictors, objective, method, like)
+    if start is None and (search is not by_newton or method.penalty is not None):
+        start = _plain_start(objective, predictors.terms)
+    return _Plan(objective, search, tuners, start, Tuning(name, objective.controls.trace))
+
+
+def _shrink(plan: _Plan, shrinker: Shrinker, frame: Frame | None, like: Solution | None) -> None:
+    spec, objective = shrinker.spec, plan.objective
+    strength = spec.strength if like is None else like.tuning.strength or 0.0
+    if strength == "cv":
+        assert frame is not None and spec.folds is not None
+        if plan.tuners:  # θ or the power is held along the path, at its value under a mild ridge
+            with progress.stage(0, 0.05):
+                ridged = shrinker.mildly_ridged(objective)
+                mild, _ = iterate(ridged, None, start=plan.start, search=plan.search, tuners=plan.tuners)
+            objective = replace(objective, family=mild.family)
+        null = _plain_start(objective, shrinker.predictors.terms).coefficients
+        path, strength, coefficients = shrinker.cross_validated(objective, null, spec.folds.splits(frame))
+        plan.tuning, plan.start = replace(plan.tuning, path=path), Start(coefficients)
+    plan.tuning = replace(plan.tuning, strength=float(strength))
+    if spec.alpha and strength:
+        plan.search = shrinker.lasso(float(strength))
+    elif strength:
+        objective = replace(objective, penalty=shrinker.quadratic(objective, float(strength)))
+    plan.objective = objective
+
+
+def _with_tuning(solution: Solution, predictors: Predictors, objective: Objective, plan: _Plan) -> Solution:
     """Imposes any monotone shape, and records what the penalty did."""
-    root = solution.cholesky.root
-    if terms.is_penalised and len(constraints := shape_constraints(terms)):
+    root, tuning = solution.cholesky.root, plan.tuning
+    if predictors.terms.is_penalised and len(constraints := shape_constraints(predictors)):
         solution, root = constrained(objective, solution, constraints)
-    if reml is not None:
-        tuning = replace(
-            tuning,
-            smoothness=[(r.term, float(np.exp(log))) for r, log in zip(reml.roughnesses, reml.logs, strict=True)],
-        )
+    if plan.reml is not None:
+        tuning = replace(tuning, smoothness=np.exp(plan.reml.logs).tolist())
     if objective.penalty is not None or solution.zeros is not None:
         tuning = replace(tuning, penalty=objective.penalty, edf=_edf(objective, solution, root))
     return replace(solution, tuning=tuning)
@@ -131,23 +158,22 @@ def _with_tuning(solution: Solution, terms: Terms, objective: Objective, tuning:
 
 def _plain_start(objective: Objective, terms: Terms) -> Start:
     """The null model, where that is valid."""
-    level = level_start(objective, terms.constant if terms.has_intercept else None)
+    level = objective.level_coefficients(terms.constant if terms.has_intercept else None)
     if not objective.is_bounded or objective.at(level).loss < np.inf:
         return Start(level)
     return find_start(objective, terms.constant) or Start(level)
 
 
-def _given_start(terms: Terms, objective: Objective, method: Method, like: Solution | None) -> Start | None:
+def _given_start(predictors: Predictors, objective: Objective, method: Method, like: Solution | None) -> Start | None:
     if like is not None and like.separation is None and not like.on_boundary and objective.design.n_rows > 20_000:
         return Start(like.coefficients, like.cholesky if like.information is not None else None)
     if (given := method.solver.start) is None:
         return None
-    reporting = terms.reporting_for(objective.n_outputs)
-    if len(given) != reporting.shape[0]:
+    if len(given) != predictors.size:
         raise RefusalError(
-            "invalid_request", f"`solver.start` has {len(given)} weights, and the model {reporting.shape[0]}."
+            "invalid_request", f"`solver.start` has {len(given)} weights, and the model {predictors.size}."
         )
-    coefficients = np.atleast_1d(scipy.sparse.linalg.spsolve(reporting.tocsc(), np.array(given)))
+    coefficients = np.atleast_1d(scipy.sparse.linalg.spsolve(predictors.reporting.tocsc(), np.array(given)))
     if objective.at(coefficients).loss == np.inf:
         raise RefusalError("invalid_request", "`solver.start` gives some row a mean outside the family's range.")
     return Start(coefficients)

@@ -17,7 +17,7 @@ _REFRESHED_AT = (3, 16, 64, 256)
 def descend(objective: Objective, start: Floats, method: str) -> tuple[Point, int]:
     controls, preconditioner = objective.controls, by_arrow if method == "lbfgs" else by_diagonal
     point, scaled = objective.at(start), preconditioner(objective, start)
-    first_loss, length = point.loss, 1.0
+    first_loss, length = objective.size(point.loss), 1.0
     history: History = deque(maxlen=12)
     most = controls.max_iterations or _MAX_STEPS[method]
     for iteration in range(1, most + 1):
@@ -27,7 +27,7 @@ def descend(objective: Objective, start: Floats, method: str) -> tuple[Point, in
             scaled, length = preconditioner(objective, point.coefficients), 1.0
         step = quasi_newton(lambda score: length * scaled(score), history, point.score)  # noqa: B023
         decrement = float(step @ point.score)
-        goal = (controls.tolerance or TOLERANCE) * point.loss + 1e-26 * objective.magnitude
+        goal = (controls.tolerance or TOLERANCE) * objective.size(point.loss) + 1e-26 * objective.magnitude
         if max(decrement, float(point.score @ scaled(point.score))) <= goal:
             return point, iteration
         progress.converging(first_loss, decrement, goal)

@@ -8,17 +8,18 @@ import numpy as np
 from glmserve.core.arrays import Floats, Ints
 from glmserve.core.design.block import Block
 from glmserve.core.solvers.factorisation import by_cholesky
-from glmserve.core.solvers.objective import Curvature, Objective, Point
+from glmserve.core.solvers.glm_objective import GlmObjective
+from glmserve.core.solvers.objective import Curvature, Point
 from glmserve.core.solvers.rank import null_space
 
 
 @dataclass(frozen=True, eq=False)
-class FirthObjective(Objective):
+class FirthObjective(GlmObjective):
     """The information stands in for the Hessian, and quasi-Newton updates make up the difference."""
 
-    is_concave = False
+    has_exact_steps = False
 
-    def find_separation(self, step: Floats) -> None:
+    def find_separation(self, point: Point, step: Floats) -> None:
         """The penalty keeps every coefficient finite."""
 
     @cached_property

@@ -113,17 +113,18 @@ class ElasticNet:
             score, loss = self.coordinates.transposed @ self.point.score, self.point.loss + cost(self.u)
             slope = np.where(self.u == 0, np.maximum(np.abs(score) - l1, 0), score - l1 * np.sign(self.u) - l2 * self.u)
             controls.record(loss, slope, objective.response.total_weight)
-            goal = tolerance * loss + 1e-28 * objective.magnitude
+            goal = tolerance * objective.size(loss) + 1e-28 * objective.magnitude
             step = _minimum(self.gram, score, self.u, l1, l2, goal / 1e3) - self.u
             gain = 2 * step @ score + cost(self.u) - cost(self.u + step)
             decrement = float(step @ self.gram @ step + l2 @ step**2)
             # Along a path the first step is always taken, or else a slow drift would never be followed.
             if decrement <= goal and (iteration or not step.any()):
                 return
-            slow = objective.is_bounded or iteration > 1 or (iteration == 1 and decrement > 0.01 * previous)
+            slow = objective.is_bounded or self.point.curvature == "modified"
+            slow = slow or iteration > 1 or (iteration == 1 and decrement > 0.01 * previous)
             if self.guide is not None:
                 slow, self.guide = iteration > 2, None if iteration > 2 else self.guide
-            rounding = 1e-12 * loss + 1e-14 * objective.magnitude * (decrement < 1e-8 * loss)
+            rounding = 1e-12 * abs(loss) + 1e-14 * objective.magnitude * (decrement < 1e-8 * objective.size(loss))
             previous = decrement
             length = min(1.0, 0.9 * objective.room(self.point.coefficients, self.coordinates.inverse @ step))
             for _ in range(50):

@@ -9,14 +9,14 @@ from glmserve.core.arrays import EPSILON, Floats
 from glmserve.core.design.block import Block
 from glmserve.core.design.design import Design
 from glmserve.core.errors import RefusalError
-from glmserve.core.families.base import Family
+from glmserve.core.families.registry import AnyFamily
 from glmserve.core.families.response import Response
 from glmserve.core.solvers.rank import Factoriser
 from glmserve.core.solvers.solution import Solution
 
 
 def least_squares(
-    design: Design, constant: Floats | None, responses: Sequence[Response], family: Family
+    design: Design, constant: Floats | None, responses: Sequence[Response], family: AnyFamily
 ) -> list[Solution]:
     """The responses differ only in `y`. `constant` holds any coefficients that make the function 1."""
     weight, offset, layout = responses[0].weight, responses[0].offset, design.layout

@@ -21,13 +21,19 @@ TOLERANCE = 1e-16
 _SOONER, _STILL = 1e6, 1e-5
 # With so few values a Hessian costs no more than the Python around it.
 _SMALL_DESIGN = 50_000
+# A decrement is rounding below this share of the objective's magnitude. Below the others, rounding may hold it up.
+_ROUNDING, _STALLED_SHARE_OF_LOSS, _STALLED_SHARE_OF_MAGNITUDE = 1e-30, 1e-12, 1e-22
+# Each decrement over the one before: above these, the search has stalled, is slow, or is not converging quadratically.
+_STALLED_RATE, _SLOW_RATE, _LINEAR_RATE = 0.9, 0.5, 0.05
+# A shorter step does not lead to infinite coefficients.
+_LEAST_DIVERGING_STEP = 1e-4
 
 # Recent steps, the changes that they made in the gradient, and the products of the two.
 History = deque[tuple[Floats, Floats, float]]
 
 
 class Outcome(NamedTuple):
-    """Once `converged`, `factor` is that of the expected information at `point`."""
+    """Once `converged`, `factor` is that of the final curvature at `point`."""
 
     point: Point
     cholesky: Cholesky | None
@@ -44,74 +50,82 @@ def minimise(
     tolerance: float = TOLERANCE,
     covariance: bool = True,
     max_iterations: int = MAX_ITERATIONS,
-    diverges: Callable[[Floats], bool] = lambda step: False,
+    diverges: Callable[[Point, Floats], bool] = lambda point, step: False,
 ) -> Outcome:
-    """`factor` approximates the Hessian at `start`. `diverges` is shown steps that may lead to infinite coefficients.
+    """`cholesky` approximates the Hessian at `start`. `diverges` is shown steps that may lead to infinite coefficients.
 
     Without `covariance` the last Hessian is not brought up to date.
     """
-    design, exact = objective.design, objective.step_curvature
-    small = design.n_rows * design.layout.values_per_row * objective.n_outputs + len(start) ** 3 // 100 < _SMALL_DESIGN
-    unit = 1.0 if objective.family.link.is_unit_free else abs(objective.typical_eta)
-    history: History = deque(maxlen=8 if objective.is_concave else 3)
+    exact, final, is_small = objective.step_curvature, objective.final_curvature, _is_small(objective)
+    history: History = deque(maxlen=8 if objective.has_exact_steps else 3)
     point, previous = objective.at(start, exact if cholesky is None else None), np.inf
-    first_loss, was_fresh = abs(point.loss), True
+    first_loss, was_fresh = objective.size(point.loss), True
     for iteration in range(1, max_iterations + 1):
         objective.controls.record(point.loss, point.score, objective.response.total_weight)
-        fresh = point.gram is not None
+        is_fresh, row_weights = point.gram is not None, partial(objective.information, point=point)
         if point.gram is not None:
-            row_weights = partial(objective.information, point=point)
             cholesky = factoriser(point.gram, row_weights)
-            if objective.is_concave or objective.barrier:
+            if objective.has_exact_steps or objective.barrier:
                 history.clear()
         if cholesky is None or point.loss == np.inf:
             break
         step = quasi_newton(cholesky.solve, history, point.score)
-        decrement = float(step @ point.score)
+        decrement, longest = float(step @ point.score), float(np.abs(step / objective.units).max(initial=1e-300))
         rate, previous = decrement / previous, max(decrement, 1e-300)
-        goal = tolerance * abs(point.loss) + 1e-30 * objective.magnitude
-        if covariance and not small:
-            still = decrement * (_STILL * unit / np.abs(step).max(initial=1e-300)) ** 2
-            goal = max(goal, min(goal * _SOONER, still))
+        goal = tolerance * objective.size(point.loss) + _ROUNDING * objective.magnitude
+        if covariance and not is_small:
+            goal = max(goal, min(goal * _SOONER, decrement * np.square(_STILL / longest)))
         progress.converging(first_loss, decrement, goal)
-        # Rounding can hold the decrement above the goal. It then stops falling.
-        done = decrement <= goal or (
-            fresh and rate > 0.9 and decrement <= 1e-12 * abs(point.loss) + 1e-22 * objective.magnitude
-        )
-        if fresh and (done or (iteration > 4 and rate > 0.05)) and np.abs(step).max() > 1e-4 and diverges(step):
+        is_done = decrement <= goal or (is_fresh and _has_stalled(objective, point, decrement, rate))
+        is_suspect = is_done or (iteration > 4 and rate > _LINEAR_RATE)
+        if is_fresh and is_suspect and longest > _LEAST_DIVERGING_STEP and diverges(point, step):
             break
-        if done and (not covariance or point.curvature == "expected"):
+        if is_done and (not covariance or point.curvature == final):
+            if covariance and point.gram is not None:
+                cholesky = factoriser.sharpened(cholesky, point.gram, row_weights)
             if objective.room(point.coefficients, step) > 2:
-                fall = decrement * (point.loss == point.deviance and covariance and not small)  # to second order
+                fall = decrement * (point.loss == point.deviance and covariance and not is_small)  # to second order
                 point = point._replace(coefficients=point.coefficients + step, deviance=point.deviance - fall)
-            cholesky = (
-                factoriser.sharpened(cholesky, point.gram, row_weights)
-                if covariance and point.gram is not None
-                else cholesky
-            )
             return Outcome(point, cholesky, iteration, cholesky is not None)
 
-        steps_left = np.log(goal / previous) / np.log(np.clip(rate, 1e-300, 0.999))
-        is_slow = rate > 0.5 or steps_left > design.gram_cost * (objective.n_outputs + 1) / 2 + 4
-        is_slow &= was_fresh or not fresh  # a rate from an old Hessian to a new one says nothing of the new
-        was_fresh = fresh
-        wanted = exact if small or objective.is_bounded or is_slow else None
-        expected_rate = rate * rate if fresh and objective.is_concave else rate
-        if covariance and (done or (iteration > 1 and decrement * min(expected_rate, 1) <= goal)):
-            wanted = "expected"
+        # A rate from an old Hessian to a new one says nothing of the new.
+        is_slow = (was_fresh or not is_fresh) and _hessian_would_pay(objective, goal / previous, rate)
+        wanted = exact if is_small or objective.is_bounded or is_slow or point.curvature == "modified" else None
+        was_fresh, expected_rate = is_fresh, rate * rate if is_fresh and objective.has_exact_steps else rate
+        if covariance and (is_done or (iteration > 1 and decrement * min(expected_rate, 1) <= goal)):
+            wanted = final
         following, length = line_search(objective, point, step, decrement, wanted)
         if following is None:
-            if fresh and not history and not done:
+            if is_fresh and not history and not is_done:
                 break
-            following = objective.at(point.coefficients, wanted if done else exact)
+            following = objective.at(point.coefficients, wanted if is_done else exact)
             history.clear()
         elif length < 1 and following.gram is None:
-            following = objective.at(following.coefficients, wanted if done else exact)
+            following = objective.at(following.coefficients, wanted if is_done else exact)
         moved, change = following.coefficients - point.coefficients, point.score - following.score
-        if moved @ change > 0 and not done:
+        if moved @ change > 0 and not is_done:
             history.append((moved, change, float(moved @ change)))
         point = following
     return Outcome(point, cholesky, iteration, False)
+
+
+def _is_small(objective: Objective) -> bool:
+    n_values = objective.design.n_rows * objective.design.layout.values_per_row * len(objective.family.predictors)
+    return n_values + objective.n_coefficients**3 // 100 < _SMALL_DESIGN
+
+
+def _has_stalled(objective: Objective, point: Point, decrement: float, rate: float) -> bool:
+    """Rounding can hold the decrement above the goal. It then stops falling."""
+    rounding = _STALLED_SHARE_OF_LOSS * objective.size(point.loss) + _STALLED_SHARE_OF_MAGNITUDE * objective.magnitude
+    return rate > _STALLED_RATE and decrement <= rounding
+
+
+def _hessian_would_pay(objective: Objective, share_to_reach: float, rate: float) -> bool:
+    """Whether the steps that are left at this rate would cost more than a new Hessian and the few steps after it."""
+    steps_left = np.log(share_to_reach) / np.log(np.clip(rate, 1e-300, 0.999))
+    return bool(
+        rate > _SLOW_RATE or steps_left > objective.design.gram_cost * (len(objective.family.predictors) + 1) / 2 + 4
+    )
 
 
 def quasi_newton(solve: Callable[[Floats], Floats], history: History, score: Floats) -> Floats:

@@ -1,24 +1,25 @@
-"""One pass over the rows: the deviance at some coefficients, its gradient and, on request, its Hessian."""
+"""What a solver minimises: the deviance at some coefficients, with its gradient and, on request, its Hessian."""
 
-from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from glmserve.core.arrays import Floats, total
-from glmserve.core.arrays import mean as average
+from glmserve.core.arrays import Bools, Floats
 from glmserve.core.design.block import Block
 from glmserve.core.design.design import Design
-from glmserve.core.families.base import TINY, Family
+from glmserve.core.families.likelihood import Derivatives
+from glmserve.core.families.registry import AnyFamily
 from glmserve.core.families.response import Response
 from glmserve.core.solvers.controls import Controls
+from glmserve.core.solvers.factorisation import Cholesky
 from glmserve.core.solvers.penalty import Penalty
 from glmserve.core.solvers.rank import Factoriser, NullSpace
-from glmserve.core.solvers.separation import find_separation
 from glmserve.core.solvers.solution import Separation
 
-Curvature = Literal["observed", "expected"]
+# A `modified` Hessian is an observed one that had to be made positive. It serves for a step, and for nothing else.
+Curvature = Literal["observed", "expected", "modified"]
 
 
 class Point(NamedTuple):
@@ -37,88 +38,79 @@ class Point(NamedTuple):
     held_out: float = 0.0
 
 
-class _Rows(NamedTuple):
-    deviance: float
-    score: Floats
-    information: Floats | None
-    pearson: float
-    held_out: float = 0.0
+class NoMaximumError(Exception):
+    """The likelihood has no maximum, for a `cause` that may lie in some `rows`."""
+
+    def __init__(self, cause: str, rows: Bools | None = None) -> None:
+        self.cause, self.rows = cause, rows
 
 
 @dataclass(frozen=True, eq=False)
 class Objective:
+    """`GlmObjective` is the fast case of one linear predictor, and `JointObjective` has several."""
+
     design: Design
     response: Response
-    family: Family
+    family: AnyFamily
     penalty: Penalty | None = None
     controls: Controls = field(default_factory=Controls)
     held_out: Floats | None = None  # weights of rows that are not fitted, but whose deviance is wanted
-    n_outputs: int = 1  # linear predictors for each row
     barrier: float = 0.0  # the strength of a log barrier at the edge of a bounded link's range
 
-    @cached_property
-    def is_canonical(self) -> bool:
-        return self.family.link.name == self.family.canonical_link
-
-    @cached_property
-    def is_concave(self) -> bool:
-        return self.family.link.name in self.family.concave_links
+    @property
+    def n_coefficients(self) -> int:
+        return self.design.layout.n_functions
 
     @property
     def step_curvature(self) -> Curvature:
-        return "observed" if (self.is_concave or self.barrier) and not self.is_canonical else "expected"
+        return "observed"
 
-    @cached_property
-    def eta_range(self) -> tuple[float, float]:
-        return self.family.eta_range
+    @property
+    def final_curvature(self) -> Curvature:
+        """The kind from which the standard errors come."""
+        return "observed"
+
+    @property
+    def has_exact_steps(self) -> bool:
+        """Whether the Hessian for a step is the loss's own, so that Newton's method converges quadratically."""
+        return True
 
     @property
     def is_bounded(self) -> bool:
-        return self.eta_range != (-np.inf, np.inf)
-
-    @cached_property
-    def typical_mean(self) -> float:
-        """The target's mean if the link can reach it, or else some mean that it can."""
-        low, high = self.family.mean_range
-        if low < self.response.mean < high and self.response.mean != 0:
-            return self.response.mean
-        return 0.25 if high == 1 else float(np.abs(self.response.y).mean()) or 1.0
-
-    @cached_property
-    def typical_eta(self) -> float:
-        return float(self.family.link.to_eta(np.array([self.typical_mean]))[0])
-
-    @cached_property
-    def magnitude(self) -> float:
-        """Roughly Σ k·μ²/V(μ): the deviance of an error as large as the target, against which rounding is judged."""
-        mean = self.family.link.safely(np.array([self.typical_eta]))
-        return self.response.total_weight * float((mean.value**2 / self.family.variance(mean))[0])
+        """Whether the optimum is looked for on the edge of the link's range too."""
+        return False
 
     @property
-    def typical_information(self) -> float:
-        mean = self.family.link.safely(np.array([self.typical_eta]))
-        return float(self.family.working(mean, mean.value).information[0])
+    def total_weight(self) -> float:
+        """How many rows of weight 1 the deviance is worth."""
+        return self.response.total_weight
 
-    def level_coefficients(self, constant: Floats) -> Floats:
-        """Coefficients that give every row one η, beside its offset: the best one, where that has a closed form."""
-        family, response = self.family, self.response
-        if response.offset is None:
-            return constant * self.typical_eta
-        if family.link.name == "log" and family.means[1] > 1:
-            # Exact for a variance that is a power of the mean.
-            shift = self.typical_eta - float(response.offset.max())
-            exposure = family.link.safely(response.offset + shift)
-            ratio = exposure.value / np.maximum(family.variance(exposure), TINY)
-            scale = np.divide(
-                total(response.y * ratio, response.weight), total(exposure.value * ratio, response.weight)
-            )
-            if 0 < scale < np.inf:
-                return np.asarray(constant * (np.log(scale) + shift))
-        low, high = self.eta_range
-        lowest, highest = low - response.offset.min(), high - response.offset.max()
-        level = self.typical_eta - average(response.offset, response.weight)
-        margin = min(abs(self.typical_eta), highest - lowest) / 2
-        return constant * (level if lowest < level < highest else np.clip(level, lowest + margin, highest - margin))
+    @property
+    def least_deviance(self) -> float:
+        return 0.0
+
+    def size(self, loss: float) -> float:
+        """What a change in this loss is a share of, in a stopping rule."""
+        return abs(loss)
+
+    @property
+    def magnitude(self) -> float:
+        """Roughly the deviance of an error as large as the target, against which rounding is judged."""
+        raise NotImplementedError
+
+    @property
+    def units(self) -> Floats | float:
+        """A large change in each coefficient."""
+        raise NotImplementedError
+
+    @property
+    def typical_information(self) -> Floats | float:
+        """What a row of weight 1 roughly adds to each coefficient's curvature."""
+        raise NotImplementedError
+
+    def level_coefficients(self, constant: Floats | None) -> Floats:
+        """The null model's coefficients, or near them. `constant` makes the mean's functions 1, if it is to be used."""
+        raise NotImplementedError
 
     def factoriser(self, null: NullSpace | None = None) -> Factoriser:
         return Factoriser(self.design, self.response.present, null, self.penalty)
@@ -133,96 +125,41 @@ class Objective:
         return point._replace(loss=point.deviance + value, score=point.score - pull)
 
     def unpenalised(self, coefficients: Floats, curvature: Curvature | None) -> Point:
-        stored = self.design.layout.to_stored(coefficients)
+        raise NotImplementedError
 
-        def of_block(block: Block) -> list[Any]:
-            rows = self._rows(block, stored, curvature)
-            half = 0.0 if rows.information is None else block.half_gram(rows.information)
-            return [rows.deviance, block.sums(rows.score), half, rows.pearson, rows.held_out]
-
-        deviance, sums, half, pearson, held_out = self.design.sum(of_block)
-        gram = self.design.whole_gram(half) if curvature and deviance < np.inf else None
-        return Point(
-            coefficients, deviance, deviance, self.design.layout.to_functions(sums), curvature, gram, pearson, held_out
-        )
+    def derivatives(self, coefficients: Floats) -> Callable[[Block], Derivatives]:
+        """A function that gives the derivatives of one copy of each of a block's rows."""
+        raise NotImplementedError
 
     def diagonal(self, coefficients: Floats) -> Floats:
-        """Of the expected information."""
-        stored = self.design.layout.to_stored(coefficients)
+        """Of the Hessian."""
+        raise NotImplementedError
 
-        def of_block(block: Block) -> list[Floats]:
-            information = self._rows(block, stored, "expected").information
-            return [block.squares(np.zeros(block.n_rows) if information is None else information)]
-
-        return self.design.layout.squares_to_functions(self.design.sum(of_block)[0])
+    def information(self, block: Block, point: Point) -> Floats | None:
+        """The row weights behind a point's Hessian, where there is one for each row."""
+        return None
 
     def pearson(self, coefficients: Floats) -> float:
-        stored = self.design.layout.to_stored(coefficients)
-        return float(self.design.sum(lambda block: [self._rows(block, stored, "expected").pearson])[0])
+        return np.nan
 
-    def find_separation(self, step: Floats) -> Separation | None:
-        free = np.arange(len(step)) if self.penalty is None else self.penalty.free
-        return find_separation(self.design, self.response, self.family.link, step, free)
+    def convexified(self, gram: Floats) -> Floats:
+        """A Hessian, or if it curves downwards in some direction, one like it that does not."""
+        return gram
+
+    def room(self, coefficients: Floats, step: Floats) -> float:
+        """The multiple of `step` beyond which it should not be followed."""
+        return np.inf
+
+    def clearance(self, coefficients: Floats) -> float:
+        """How near to the edge of its range any η comes, as a share of a typical η."""
+        return np.inf
+
+    def find_separation(self, point: Point, step: Floats) -> Separation | None:
+        return None
 
     def without(self, separation: Separation) -> "Objective | None":
         """The problem that is left once the separated rows are at their limits. None if nothing is."""
-        response = self.response.repeated(~separation.rows)
-        return replace(self, response=response) if response.n_rows else None
+        raise NotImplementedError
 
-    def room(self, coefficients: Floats, step: Floats) -> float:
-        """The multiple of `step` at which some row's mean would leave its range."""
-        if not self.is_bounded:
-            return np.inf
-        (low, high), (here, along) = self.eta_range, map(self.design.layout.to_stored, (coefficients, step))
-
-        def of_block(block: Block) -> float:
-            eta, move = self.eta(block, here), block.times(along)
-            if self.response.present is not None:
-                move *= self.response.present[block.rows]
-            return float(np.maximum(move / (low - eta), move / (high - eta)).max())
-
-        return 1 / max(*self.design.map(of_block), 1e-300)
-
-    def information(self, block: Block, point: Point) -> Floats | None:
-        """The row weights behind a point's Hessian."""
-        return self._rows(block, self.design.layout.to_stored(point.coefficients), point.curvature).information
-
-    def eta(self, block: Block, stored: Floats) -> Floats:
-        eta = block.times(stored, self.response.offset)
-        if self.response.present is None or (self.held_out is not None and not self.is_bounded):
-            return eta
-        (low, high), margin = self.eta_range, 1e-6 * abs(self.typical_eta)
-        absent = self.typical_eta if self.held_out is None else eta.clip(low + margin, high - margin)
-        return np.where(self.response.present[block.rows], eta, absent)
-
-    def etas(self, coefficients: Floats) -> Floats:
-        stored = self.design.layout.to_stored(coefficients)
-        return self.design.per_row(lambda block: self.eta(block, stored))
-
-    def _rows(self, block: Block, stored: Floats, curvature: Curvature | None) -> _Rows:
-        family, eta, y = self.family, self.eta(block, stored), self.response.y[block.rows]
-        low, high = self.eta_range
-        if (low > -np.inf and not eta.min() > low) or (high < np.inf and not eta.max() < high):
-            return _Rows(np.inf, eta, None, np.nan)
-        weight = None if self.response.weight is None else self.response.weight[block.rows]
-        mean = family.link.safely(eta)
-        residual = family.residual(y, mean)
-        deviance, working = family.unit_deviance(y, mean, residual), family.working(mean, residual)
-        information = working.information if curvature == "expected" else None
-        if curvature == "observed":
-            information = family.observed_information(eta, mean, working)
-        for end in filter(np.isfinite, self.eta_range) if self.barrier else ():
-            # -log of the distance d to the edge, levelling off beyond a typical η: log(1 + |typical/d|).
-            strength, near = self.barrier * self.magnitude / self.response.total_weight, 1 / (eta - end)
-            far = near / (1 + np.abs(self.typical_eta * near))
-            deviance = deviance + 2 * strength * np.log(near / far)
-            working = working._replace(score=working.score + strength * (near - far))
-            information = None if information is None else information + strength * (near * near - far * far)
-        score = working.score if weight is None else working.score * weight
-        pearson = float(score @ (residual / mean.slope)) if curvature == "expected" else np.nan
-        if weight is None:
-            return _Rows(float(deviance.sum()), score, information, pearson)
-        held_out = 0.0 if self.held_out is None else float(deviance @ self.held_out[block.rows])
-        return _Rows(
-            float(deviance @ weight), score, None if information is None else information * weight, pearson, held_out
-        )
+    def verify(self, point: Point, cholesky: Cholesky | None) -> None:
+        """Raises `NoMaximumError` if that is why a search ended here. One that converged gives its `cholesky`."""

@@ -7,6 +7,7 @@ import numpy as np
 from glmserve.core.arrays import Floats
 from glmserve.core.design.layout import BANDED
 from glmserve.core.solvers.factorisation import by_cholesky
+from glmserve.core.solvers.glm_objective import GlmObjective
 from glmserve.core.solvers.objective import Objective, Point
 
 Preconditioner = Callable[[Floats], Floats]
@@ -23,7 +24,7 @@ def by_diagonal(objective: Objective, coefficients: Floats) -> Preconditioner:
 def by_arrow(objective: Objective, coefficients: Floats) -> Preconditioner:
     """Exact for the dense functions together with the widest factor, whose own block is diagonal."""
     design, layout = objective.design, objective.design.layout
-    if objective.n_outputs > 1 or not 0 < layout.n_dense <= _MOST_DENSE:
+    if not isinstance(objective, GlmObjective) or not 0 < layout.n_dense <= _MOST_DENSE:
         return by_diagonal(objective, coefficients)
     every, scales = np.arange(layout.n_functions), _inverse_diagonal(objective, coefficients)
     dense = np.concatenate([every[slot.functions] for slot in layout.slots.values() if slot.storage != BANDED])

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import lapack, solve_triangular
 
-from glmserve.core.arrays import EPSILON, Bools, Floats, Ints, kron
+from glmserve.core.arrays import EPSILON, Bools, Floats, Ints
 from glmserve.core.design.design import Design
 from glmserve.core.solvers.factorisation import (
     Cholesky,
@@ -34,11 +34,6 @@ class NullSpace(NamedTuple):
     @classmethod
     def empty(cls, n_functions: int) -> "NullSpace":
         return cls(np.empty(0, np.intp), np.empty((n_functions, 0)), np.ones(n_functions))
-
-    def repeated(self, times: int) -> "NullSpace":
-        """The same relations in each of several sets of coefficients."""
-        aliased = (np.arange(times)[:, None] * len(self.sizes) + self.aliased).ravel()
-        return NullSpace(aliased, kron([np.eye(times), self.vectors]), np.tile(self.sizes, times))
 
     def tolerances(self, magnitudes: Floats) -> Floats:
         """For each vector, the largest x·vector that is still 0 up to rounding."""
@@ -151,15 +146,22 @@ class Factoriser:
             self.kept = np.setdiff1d(self.kept, null.aliased)
 
     @property
+    def n_coefficients(self) -> int:
+        return self.design.layout.n_functions
+
+    @property
     def null(self) -> NullSpace:
-        return self._null or NullSpace.empty(self.design.layout.n_functions)
+        return self._null or NullSpace.empty(self.n_coefficients)
+
+    def find_null_space(self) -> NullSpace:
+        return null_space(self.design, self.present, self.kept if self.penalty is None else self.penalty.free)
 
     def __call__(self, gram: Floats, row_weights: RowWeights) -> Cholesky | None:
         """A factor that is good enough for a step. None if the weights make the Hessian singular."""
         hessian = gram if self.penalty is None else self.penalty.added_to(gram)
         cholesky = by_cholesky(hessian, self.kept)
         if self._null is None and not _trusted(cholesky, self.design, _CHOLESKY_UP_TO):
-            self._null = null_space(self.design, self.present, self.kept if self.penalty is None else self.penalty.free)
+            self._null = self.find_null_space()
             self.kept = np.setdiff1d(self.kept, self._null.aliased)
             cholesky = by_cholesky(hessian, self.kept)
         if cholesky is not None and cholesky.worst_inflation <= _STEP_CHOLESKY_UP_TO:

@@ -46,11 +46,13 @@ class Criterion:
     ) -> None:
         assert solution.information is not None and objective.penalty is not None
         self.table, self._mapping, self._dispersion, self._solution = table, mapping, dispersion, solution
-        self._gram, self._kept = solution.information, np.flatnonzero(solution.cholesky.root.any(axis=1))
+        self._gram = objective.convexified(solution.information)
+        self._kept = np.flatnonzero(solution.cholesky.root.any(axis=1))
         # At the fit, the score of the data balances the pull of the penalty.
         self._score = objective.penalty.value_and_pull(solution.coefficients)[1]
         self._df_residual = max(objective.response.n_rows - (len(self._kept) - table.shape[1]), 1)
-        self._least_squares = max(_LEAST_SQUARES_SHARE * objective.magnitude, TINY)
+        # At a known dispersion only the changes in the squares matter, and a family need not say what they are.
+        self._least_squares = -np.inf if dispersion else max(_LEAST_SQUARES_SHARE * objective.magnitude, TINY)
 
     def at(self, logs: Floats) -> Evaluation | None:
         """The result is None where the penalised problem is singular."""
@@ -61,7 +63,7 @@ class Criterion:
             return None
         step = cholesky.solve(self._score - penalty.value_and_pull(fitted)[1])
         coefficients, root = self._mapping @ (fitted + step), self._mapping @ cholesky.root
-        unpenalised = self._solution.pearson - 2 * step @ self._score + step @ self._gram @ step
+        unpenalised = np.nan_to_num(self._solution.pearson) - 2 * step @ self._score + step @ self._gram @ step
         squares = max(float(unpenalised + strengths @ coefficients**2), self._least_squares)
         value = float(self._misfit(squares) + cholesky.log_determinant - np.log(strengths).sum())
         covariance = root @ root.T

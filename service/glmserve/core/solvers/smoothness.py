@@ -10,10 +10,10 @@ from scipy.linalg import null_space
 
 from glmserve.core.arrays import Floats, Ints, kron
 from glmserve.core.bases.factors import Factor
-from glmserve.core.design.terms import Terms
 from glmserve.core.solvers.factorisation import by_cholesky
 from glmserve.core.solvers.objective import Objective
 from glmserve.core.solvers.penalty import Penalty
+from glmserve.core.solvers.predictors import Member, Predictors
 from glmserve.core.solvers.reml_criterion import Criterion, Evaluation
 from glmserve.core.solvers.reml_search import Bounds, deeper_valley, descend
 from glmserve.core.solvers.solution import Solution
@@ -26,14 +26,19 @@ _MOST_LEAPS = 3  # each of two valleys can look the deeper in the other's workin
 class Roughness(NamedTuple):
     """One smoothness λ of a term: it adds λ·Σ valuesⱼ·wⱼ² over the reported coefficients at `functions`."""
 
+    member: Member
     term: str
     functions: Ints
     values: Floats
 
 
-def roughnesses(terms: Terms) -> list[Roughness]:
+def roughnesses(predictors: Predictors) -> list[Roughness]:
+    return [roughness for member in predictors.members for roughness in _roughnesses_of(member)]
+
+
+def _roughnesses_of(member: Member) -> list[Roughness]:
     """A curve crossed with a factor gets a smoothness for each level. Any other product shares one."""
-    result = []
+    result, terms = [], member.terms
     for term in terms.terms:
         bases, span = [terms.bases[part.basis] for part in term.components], terms.layout.functions[term.name]
         sizes = (
@@ -50,25 +55,31 @@ def roughnesses(terms: Terms) -> list[Roughness]:
                 choices[own] = [penalty]
                 for choice in product(*reversed(choices)):
                     values = kron(choice)
-                    result.append(Roughness(term.name, np.flatnonzero(values) + span.start, values[values > 0]))
+                    result.append(
+                        Roughness(
+                            member,
+                            term.name,
+                            np.flatnonzero(values) + member.span.start + span.start,
+                            values[values > 0],
+                        )
+                    )
     return result
 
 
 class Reml:
     """Smoothness is chosen for the weighted least-squares problem at the current fit, which is then fitted again."""
 
-    def __init__(self, terms: Terms, objective: Objective, known_dispersion: float | None) -> None:
-        self.terms, self.roughnesses = terms, roughnesses(terms)
+    def __init__(self, predictors: Predictors, objective: Objective, known_dispersion: float | None) -> None:
+        self.roughnesses = roughnesses(predictors)
         self.dispersion = known_dispersion or (None if objective.family.estimates_dispersion else 1.0)
         self.penalised = np.unique(np.concatenate([r.functions for r in self.roughnesses]))
         self.table = np.zeros((len(self.roughnesses), len(self.penalised)))
         for row, roughness in zip(self.table, self.roughnesses, strict=True):
             row[np.searchsorted(self.penalised, roughness.functions)] = roughness.values
-        self.mapping = terms.reporting[self.penalised]
-        information = objective.response.total_weight * objective.typical_information
-        units = terms.reporting.diagonal() ** 2
+        self.mapping = predictors.reporting[self.penalised]
+        units = predictors.reporting.diagonal() ** 2 / (objective.total_weight * objective.typical_information)
         sizes = [len(r.values) * np.median(r.values * units[r.functions]) for r in self.roughnesses]
-        self.logs = np.log(information / np.array(sizes) / 30)
+        self.logs = -np.log(30 * np.array(sizes))
         self.bounds, self.n_leaps = Bounds(self.logs - _REACH, self.logs + _REACH), 0
         self.stride, self.last_change = np.ones(len(sizes)), np.zeros(len(sizes))
 
@@ -102,16 +113,18 @@ class Reml:
         return True
 
 
-def shape_constraints(terms: Terms) -> Floats:
+def shape_constraints(predictors: Predictors) -> Floats:
     """Rows a, in conditioned coefficients, for each of which a·coefficients ≥ 0 must hold."""
-    rows = [np.empty((0, terms.layout.n_functions))]
-    for term in terms.terms:
-        bases, span = [terms.bases[part.basis] for part in term.components], terms.layout.functions[term.name]
-        for own, basis in enumerate(bases):
-            if basis.constraints is not None:
-                factors = [np.eye(len(part.kept(b))) for part, b in zip(term.components, bases, strict=True)]
-                factors[own] = basis.constraints
-                rows.append(kron(reversed(factors)) @ terms.reporting[span])
+    rows = [np.empty((0, predictors.size))]
+    for member in predictors.members:
+        terms = member.terms
+        for term in terms.terms:
+            bases, span = [terms.bases[part.basis] for part in term.components], terms.layout.functions[term.name]
+            for own, basis in enumerate(bases):
+                if basis.constraints is not None:
+                    factors = [np.eye(len(part.kept(b))) for part, b in zip(term.components, bases, strict=True)]
+                    factors[own] = basis.constraints
+                    rows.append(kron(reversed(factors)) @ predictors.reporting[member.span][span])
     return np.vstack(rows)
 
 
@@ -123,7 +136,7 @@ def constrained(objective: Objective, solution: Solution, constraints: Floats) -
     """
     kept, coefficients = np.flatnonzero(solution.cholesky.root.any(axis=1)), solution.coefficients
     if solution.separation is not None:
-        objective = replace(objective, response=objective.response.repeated(~solution.separation.rows))
+        objective = objective.without(solution.separation) or objective
     point, cholesky, feasible = objective.at(coefficients, "expected"), solution.cholesky, False
     for iteration in range(1, 201):
         assert point.gram is not None and objective.penalty is not None
@@ -139,14 +152,14 @@ def constrained(objective: Objective, solution: Solution, constraints: Floats) -
         )
         gap = system @ pushes - aim
         step = free - cholesky.root @ gap[:-1] * unit / gap[-1]
-        if feasible and step @ point.score <= 1e-13 * point.loss + 1e-26 * objective.magnitude:
+        if feasible and step @ point.score <= 1e-13 * objective.size(point.loss) + 1e-26 * objective.magnitude:
             root = cholesky.root @ null_space(sides[pushes > 0]) if pushes.any() else cholesky.root
             found = replace(solution, coefficients=point.coefficients, cholesky=cholesky, information=point.gram)
             iterations = solution.iterations + iteration
             return replace(found, deviance=point.deviance, pearson=point.pearson, iterations=iterations), root
         for length in 0.5 ** np.arange(40):
             trial = objective.at(point.coefficients + length * step, "expected")
-            if trial.loss <= point.loss * (1 + 1e-13) or (not feasible and trial.loss < np.inf):
+            if trial.loss <= point.loss + 1e-13 * abs(point.loss) or (not feasible and trial.loss < np.inf):
                 break
         point, feasible = trial, feasible or length == 1
     raise objective.controls.not_converged("the curve could not be held to its `shape`", "Try a smaller `size`.")

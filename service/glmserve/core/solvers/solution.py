@@ -6,7 +6,7 @@ from typing import NotRequired
 from typing_extensions import TypedDict
 
 from glmserve.core.arrays import Bools, Floats
-from glmserve.core.families.base import Family
+from glmserve.core.families.registry import AnyFamily
 from glmserve.core.solvers.controls import Step
 from glmserve.core.solvers.factorisation import Cholesky
 from glmserve.core.solvers.penalty import Penalty
@@ -43,7 +43,7 @@ class Tuning:
     trace: list[Step] | None = None
     strength: float | None = None
     path: list[PathPoint] | None = None
-    smoothness: list[tuple[str, float]] | None = None
+    smoothness: list[float] | None = None
     penalty: Penalty | None = None
     edf: Floats | None = None
 
@@ -52,7 +52,7 @@ class Tuning:
 class Solution:
     """Coefficients and factor are in conditioned coordinates. `on_boundary` says that a mean is at its range's end."""
 
-    family: Family
+    family: AnyFamily
     coefficients: Floats
     cholesky: Cholesky
     deviance: float
@@ -63,6 +63,7 @@ class Solution:
     on_boundary: bool = False
     information: Floats | None = None  # XᵀWX, with no penalty
     zeros: Bools | None = None  # the reported coefficients that a lasso set to 0
+    is_tied: bool = False  # other coefficients have the same loss, though none is aliased
     tuning: Tuning = Tuning()
 
     @property
@@ -70,6 +71,13 @@ class Solution:
         return (
             len(self.coefficients) - len(self.aliasing.aliased) - (0 if self.zeros is None else int(self.zeros.sum()))
         )
+
+    def edf_of(self, span: slice) -> float:
+        """Of some of the coefficients."""
+        if self.tuning.edf is not None:
+            return float(self.tuning.edf[span].sum())
+        aliased = self.aliasing.aliased
+        return float(span.stop - span.start - ((span.start <= aliased) & (aliased < span.stop)).sum())
 
     @property
     def edf(self) -> float:

@@ -8,9 +8,9 @@ import scipy
 from scipy import sparse
 
 from glmserve.core.arrays import Floats, mean
-from glmserve.core.families.multinomial import Multinomial
 from glmserve.core.solvers.controls import Controls
 from glmserve.core.solvers.factorisation import Cholesky, by_cholesky
+from glmserve.core.solvers.glm_objective import GlmObjective
 from glmserve.core.solvers.newton import minimise
 from glmserve.core.solvers.objective import Objective
 from glmserve.core.solvers.penalty import Penalty
@@ -24,29 +24,40 @@ class Start(NamedTuple):
     cholesky: Cholesky | None = None
 
 
-def level_start(objective: Objective, constant: Floats | None) -> Floats:
-    """The null model's coefficients, or near them."""
-    n_coefficients = objective.n_outputs * objective.design.layout.n_functions
-    return np.zeros(n_coefficients) if constant is None else objective.level_coefficients(constant)
-
-
 def find_start(objective: Objective, constant: Floats | None) -> Start | None:
-    design = objective.design
-    level = level_start(objective, constant)
+    design, level = objective.design, objective.level_coefficients(constant)
     n_sampled = max(design.n_rows // _SAMPLE_SHARE, _LEAST_SAMPLE, 30 * design.layout.n_functions)
     bounded = objective.is_bounded
     if design.n_rows >= 4 * n_sampled and (start := _from_sample(objective, constant, level, n_sampled)):
         if not bounded or objective.at(start.coefficients).loss < np.inf:
             return start
         candidates = [level + share * (start.coefficients - level) for share in (0.9, 0.5, 0)]
-    elif isinstance(objective.family, Multinomial) or (objective.is_canonical and constant is not None and not bounded):
+    elif not isinstance(objective, GlmObjective):
+        return Start(level if objective.family.is_concave else _held_near(objective, level))
+    elif objective.is_canonical and constant is not None and not bounded:
         return Start(level)
     else:
         candidates = [level, *_from_targets(objective)]
     losses = [objective.at(coefficients).loss for coefficients in candidates]
     if min(losses) < np.inf:
         return Start(candidates[int(np.argmin(losses))])
-    return _most_central(objective) if bounded else None
+    return _most_central(objective) if bounded and isinstance(objective, GlmObjective) else None
+
+
+def _ridge(objective: Objective, level: Floats, strength: Floats | float, share: float) -> Penalty:
+    """A pull towards the null model, with a `share` of the objective's own penalty."""
+    roots = [sparse.diags_array(np.sqrt(strength) * np.ones(len(level)))]
+    roots += [] if objective.penalty is None else [objective.penalty.root * np.sqrt(share)]
+    return Penalty(sparse.csr_array(sparse.vstack(roots)), level)
+
+
+def _held_near(objective: Objective, level: Floats) -> Floats:
+    """A rough fit under a ridge worth about one row, which keeps the first steps off the likelihood's plateaus."""
+    strength = objective.total_weight / objective.response.n_rows * objective.typical_information
+    held = replace(objective, penalty=_ridge(objective, level, strength, 1.0), controls=Controls())
+    return minimise(
+        held, level, held.factoriser(), tolerance=1e-4, covariance=False, max_iterations=50
+    ).point.coefficients
 
 
 def _from_sample(objective: Objective, constant: Floats | None, level: Floats, n_sampled: int) -> Start | None:
@@ -56,30 +67,28 @@ def _from_sample(objective: Objective, constant: Floats | None, level: Floats, n
     sample = replace(
         objective, design=objective.design.take(rows), response=response, penalty=None, controls=Controls()
     )
-    start = find_start(sample, constant) if response.total_weight > 0 else None
-    if start is None:
+    is_usable = response.total_weight > 0 and objective.family.obstacle(response) is None
+    if (start := find_start(sample, constant) if is_usable else None) is None:
         return None
-    strength = response.total_weight / n_sampled * objective.typical_information * (share if is_thorough else 1)
-    if objective.family.link.is_unit_free and objective.n_outputs == 1:
+    strength = sample.total_weight / n_sampled * objective.typical_information * (share if is_thorough else 1)
+    if isinstance(objective, GlmObjective) and objective.family.link.is_unit_free:
         typical = objective.family.link.safely(np.array([objective.typical_eta]))
         spread = mean((response.y - objective.typical_mean) ** 2, response.weight) / typical.slope[0] ** 2
         strength *= 0.5 * min(spread, 100)
-    roots = [sparse.eye_array(len(level)) * np.sqrt(strength)]
-    roots += [] if objective.penalty is None else [objective.penalty.root * np.sqrt(share)]
-    penalty = Penalty(sparse.csr_array(sparse.vstack(roots)), level)
+    penalty = _ridge(objective, level, strength, share)
     sample = replace(sample, penalty=penalty)
     # The sample's own error is ten times this, and less where rows were added.
     tolerance = 0.1 * len(level) / n_sampled * (share if is_thorough else 1)
     outcome = minimise(sample, start.coefficients, sample.factoriser(), tolerance=tolerance, covariance=False)
     if not outcome.converged:
         return None
-    gram = sample.at(outcome.point.coefficients, "expected").gram
-    scale = objective.response.total_weight / response.total_weight
+    gram = sample.at(outcome.point.coefficients, objective.final_curvature).gram
+    scale = objective.total_weight / sample.total_weight
     cholesky = None if gram is None else by_cholesky(penalty.added_to(gram) * scale, np.arange(len(level)))
     return Start(outcome.point.coefficients, cholesky)
 
 
-def _from_targets(objective: Objective) -> list[Floats]:
+def _from_targets(objective: GlmObjective) -> list[Floats]:
     """The first step of IRLS: weighted least squares on the link of targets moved inside their range."""
     family, response, design = objective.family, objective.response, objective.design
     low, high = family.mean_range
@@ -96,7 +105,7 @@ def _from_targets(objective: Objective) -> list[Floats]:
     return [] if cholesky is None else [cholesky.solve(design.sums(weight * aim)[:, 0])]
 
 
-def _most_central(objective: Objective) -> Start | None:
+def _most_central(objective: GlmObjective) -> Start | None:
     """The coefficients that keep η furthest inside its range, by linear programming, for a small design."""
     design, (low, high) = objective.design, objective.eta_range
     if design.n_rows * design.layout.n_functions > 2_000_000:

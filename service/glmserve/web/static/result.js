@@ -10,8 +10,8 @@ const nextReport = latestOnly();
 let shownId, onRefit;
 
 async function showRefits(model, signal) {
-  // These have no checks: an imported model lacks its rows, and none applies to a multinomial one.
-  if (!model.dataset_id || model.spec.family === "multinomial") return;
+  // An imported model lacks its rows, and so has no checks.
+  if (!model.dataset_id) return;
   const { diagnostics } = await call("/diagnostics", { json: { model_id: model.model_id }, signal });
   const targets = Object.entries(diagnostics);
   for (const [target, { checks }] of targets) {

@@ -10,14 +10,17 @@ import numpy as np
 from glmserve.core import progress
 from glmserve.core.arrays import Floats
 from glmserve.core.errors import RefusalError
+from glmserve.core.solvers.glm_objective import GlmObjective
 from glmserve.core.solvers.newton import MAX_ITERATIONS, TOLERANCE, Outcome, minimise
-from glmserve.core.solvers.objective import Objective
+from glmserve.core.solvers.objective import Objective, Point
 from glmserve.core.solvers.rank import NullSpace
 from glmserve.core.solvers.solution import Separation, Solution
 from glmserve.core.solvers.starts import Start, find_start
 
 # Newton's method jams against an edge that the optimum lies on. After this many steps a barrier takes over.
 _PATIENCE_AT_BOUNDARY = 20
+# An optimum this near to the edge, as a share of a typical η, may lie on it.
+_AT_THE_EDGE = 1e-5
 
 
 class CompleteSeparationError(Exception):
@@ -39,6 +42,7 @@ def by_newton(objective: Objective, start: Start, earlier: Solution | None) -> S
 
 def best_nuisance(objective: Objective, solution: Solution, dispersion: float | None) -> Objective | None:
     """θ or the power is orthogonal to the coefficients, so estimating them in turn settles in a few rounds."""
+    assert isinstance(objective, GlmObjective)
     fitted = objective if solution.separation is None else objective.without(solution.separation) or objective
     family = objective.family.with_best_nuisance(
         fitted.response, fitted.family.link.safely(fitted.etas(solution.coefficients)), dispersion
@@ -47,7 +51,7 @@ def best_nuisance(objective: Objective, solution: Solution, dispersion: float | 
     return None if settled else replace(objective, family=family)
 
 
-def fit_glm(
+def iterate(
     objective: Objective,
     constant: Floats | None,
     *,
@@ -92,8 +96,13 @@ class _Search:
         controls, bounded, on_boundary = self.objective.controls, self.objective.is_bounded, False
         most = controls.max_iterations or (_PATIENCE_AT_BOUNDARY if bounded else MAX_ITERATIONS)
         outcome = self._until_finite(start, max_iterations=most, tolerance=controls.tolerance or TOLERANCE)
-        if bounded and (self._clearance(outcome) < 1e-5 if outcome.converged else controls.max_iterations is None):
+        if bounded and (
+            self.objective.clearance(outcome.point.coefficients) < _AT_THE_EDGE
+            if outcome.converged
+            else controls.max_iterations is None
+        ):
             outcome, on_boundary = self._along_barrier(start)
+        self.objective.verify(outcome.point, outcome.cholesky if outcome.converged else None)
         if not outcome.converged or outcome.cholesky is None:
             raise _not_converged(self.objective, f"the weights were still moving after {self.iterations} steps")
         point = outcome.point
@@ -101,7 +110,7 @@ class _Search:
             self.objective.family,
             point.coefficients,
             outcome.cholesky,
-            max(point.deviance, 0.0),
+            max(point.deviance, self.objective.least_deviance),
             point.pearson,
             self.iterations,
             self.aliasing or self.factoriser.null,
@@ -113,8 +122,8 @@ class _Search:
     def _until_finite(self, start: Start, pull: float = 0.0, **options: Any) -> Outcome:
         found: list[Separation] = []
 
-        def diverges(step: Floats) -> bool:
-            found.extend(filter(None, [self.objective.find_separation(step)]))
+        def diverges(point: Point, step: Floats) -> bool:
+            found.extend(filter(None, [self.objective.find_separation(point, step)]))
             return bool(found)
 
         while True:
@@ -137,12 +146,6 @@ class _Search:
         self.aliasing = self.aliasing or self.factoriser.null
         self.objective, self.separation, self.factoriser = rest, new, rest.factoriser(new.null)
 
-    def _clearance(self, outcome: Outcome) -> float:
-        """How near to the edge of its range any η comes, as a share of a typical η."""
-        objective, (low, high) = self.objective, self.objective.eta_range
-        eta = objective.etas(outcome.point.coefficients)
-        return float(np.minimum(eta - low, high - eta).min() / abs(objective.typical_eta))
-
     def _along_barrier(self, start: Start) -> tuple[Outcome, bool]:
         """Weaken a log barrier step by step. The optimum is on the edge if the fit keeps closing in on it."""
         clearances = []
@@ -151,7 +154,7 @@ class _Search:
             if not outcome.converged:
                 return outcome, False
             start = Start(outcome.point.coefficients)
-            clearances.append(self._clearance(outcome))
+            clearances.append(self.objective.clearance(outcome.point.coefficients))
         point = self.objective.at(start.coefficients, "expected")
         cholesky = (
             None

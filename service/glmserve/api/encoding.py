@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from functools import lru_cache, partial, reduce
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import orjson
@@ -36,7 +37,8 @@ def as_accepted(predictions: Predictions, accept: str, context: Context) -> Repl
 def _counted(predictions: Predictions) -> tuple[int, int]:
     """The rows, and those that got no answer for some target."""
     results = predictions["predictions"].values()
-    means = [own["mean"] if "mean" in own else next(iter(own["probabilities"].values())) for own in results]
+    firsts: list[Any] = [next(iter(own.values())) for own in results]  # the mean, or all classes or quantiles
+    means = [next(iter(own.values())) if isinstance(own, dict) else own for own in firsts]
     return len(means[0]), int(np.count_nonzero(reduce(np.logical_or, map(np.isnan, means))))
 
 

@@ -62,7 +62,7 @@ def prepare(
     for part, source in sources.items():
         formulas[part] = read_part_formula(source, table.raw, spec.target or [], spec.roles, limits)
         spec = spec.with_parts({part: _with_offset(spec.parts[part], formulas[part])})
-    if spec.method.family.thresholds:  # they are fitted as an intercept and distances from it
+    if spec.method.family.has_thresholds:  # they are fitted as an intercept and distances from it
         spec = spec.model_copy(update={"intercept": True})
     for formula in formulas.values():
         parts, inputs = parts + formula.parts, inputs + formula.variables

@@ -33,6 +33,7 @@ class Ordinal(OfClasses):
     abilities = OF_A_CONVEX_LOSS | {"likelihood", "classes", "distribution", "link", "shape"}
     links = ("logit", "probit", "cloglog", "cauchit")
     target = "ordered class"
+    has_thresholds = True
 
     def __init__(self, link: Link, nuisance: float | None, variant: Variant, labels: tuple[Level, ...]) -> None:
         super().__init__(link, nuisance, variant, labels)

@@ -52,7 +52,8 @@ class Traits:
     has_normal_errors: bool = False  # with one variance, so that residuals need only be scaled
     is_smooth: bool = True  # whether the loss has the derivatives that Newton's method needs
     told_apart_by: Literal["class", "quantile"] | None = None  # what a coefficient of the mean's several names
-    thresholds: tuple[str, ...] = ()  # they take the place of the intercept
+    has_thresholds: bool = False  # they take the place of the intercept
+    thresholds: tuple[str, ...] = ()  # their names, once the classes are known
 
     @property
     def has_likelihood(self) -> bool:

@@ -1,13 +1,13 @@
 """More or fewer zeros than a family gives. The last predictor is the logit of a chance π of 0."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 from scipy import special
 
 from glmserve.core import graph
-from glmserve.core.arrays import Bools, Floats, mean
+from glmserve.core.arrays import Bools, Floats, mean, total
 from glmserve.core.families.counts import Counts
 from glmserve.core.families.distributions import Distribution, WithZeros
 from glmserve.core.families.likelihood import (
@@ -28,6 +28,8 @@ from glmserve.core.families.traits import ZERO, Predictor
 from glmserve.core.graph import Node
 
 _LOGIT = LINKS["logit"]
+# With fewer extra zeros than this, the zero part has as good as vanished.
+_LEAST_EXTRA_ZEROS = 5
 
 
 class _WithZeroPart(Likelihood):
@@ -135,6 +137,13 @@ class Inflated(_WithZeroPart):
                 "Use fewer terms in the `zero_model`, or leave it out."
             )
         return super().explain_limit(part, rises)
+
+    def cautions(self, response: Response, arguments: Callable[[], Arguments], edf: float) -> list[tuple[str, str]]:
+        if not 0 < total(_LOGIT.to_mean(arguments()[-1]).slope, response.frequency) < _LEAST_EXTRA_ZEROS:
+            return []
+        return [
+            ("boundary", "has so few extra zeros that the weights of its `zero_model` mean little. Try without it.")
+        ]
 
     def explain_failure(self, y: Floats, arguments: Arguments, converged: bool) -> tuple[str, Bools] | None:
         return self.rest.explain_failure(y, arguments[:-1], converged)

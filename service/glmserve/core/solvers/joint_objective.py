@@ -236,7 +236,9 @@ class JointObjective(Objective):
                 named = np.zeros(len(y), bool)
                 named[rows] = found[1]
                 raise NoMaximumError(found[0], named)
-        if cholesky is None or np.abs(step := cholesky.solve(point.score) / self.units).max() < _STILL_MOVING:
+        if cholesky is None or self.controls.tolerance:  # a loose tolerance leaves any fit moving
+            return
+        if np.abs(step := cholesky.solve(point.score) / self.units).max() < _STILL_MOVING:
             return
         stored = self.predictors.stored(step)
         moves = in_every_row(self.design, lambda block: self.predictors.etas(block, stored, {}))

@@ -6,7 +6,7 @@ import numpy as np
 
 from glmserve.core import progress
 from glmserve.core.arrays import Floats, Ints, total
-from glmserve.core.families.quantile import Quantile, pinball
+from glmserve.core.families.quantile import Density, Quantile, pinball
 from glmserve.core.solvers.factorisation import by_cholesky
 from glmserve.core.solvers.interior_point import Minimum, Programme
 from glmserve.core.solvers.joint_objective import JointObjective
@@ -38,18 +38,19 @@ def by_interior_point(objective: Objective, start: Start, earlier: Solution | No
     rows = np.flatnonzero(weight)
     present = (design, y, weight) if len(rows) == len(y) else (design.take(rows), y[rows], weight[rows])
 
-    found, bandwidths, tied, n_steps = start.coefficients.copy(), [], False, earlier.iterations if earlier else 0
+    found, densities, tied, n_steps = start.coefficients.copy(), [], False, earlier.iterations if earlier else 0
     for k, member in progress.steps(list(enumerate(objective.predictors.members))):
         own = Programme(*present, family.levels[k], kept[kept < n], penalty[member.span, member.span] * scales[k])
         if (minimum := _minimum(own, found[member.span])) is None:
             raise objective.controls.not_converged("the least pinball loss was not reached", "Try fewer terms.")
         found[member.span], is_tied = _finished(own, minimum)
         tied, n_steps = tied or is_tied, n_steps + minimum.n_steps
-        bandwidths.append(family.bandwidth(family.levels[k], y - design.times(found[member.span]), response))
+        densities.append(Density.of(family.levels[k], y - design.times(found[member.span]), response))
 
-    objective = replace(objective, family=family.calibrated(list(scales), bandwidths))
+    family = family.calibrated(list(scales), densities)
     if objective.penalty is None:  # the scales then change nothing but the checks
-        objective = replace(objective, family=_with_matching_scales(objective, found))
+        family = family.calibrated(family.matching_scales, densities)
+    objective = replace(objective, family=family)
     point = objective.at(found, "observed")
     if point.gram is None or (cholesky := by_cholesky(point.gram + penalty, kept)) is None:
         raise objective.controls.not_converged("too few rows lie near the quantile", "Try fewer terms.")
@@ -68,18 +69,11 @@ def by_interior_point(objective: Objective, start: Start, earlier: Solution | No
 
 def rescaled(objective: Objective, solution: Solution) -> Objective | None:
     """A tuner, which puts each quantile's loss on the scale of a likelihood, as REML needs."""
-    assert isinstance(objective, JointObjective) and isinstance(solution.family, Quantile)
-    best = _with_matching_scales(replace(objective, family=solution.family), solution.coefficients)
-    is_near = np.abs(np.log(best.scales / solution.family.scales)).max() < np.log(_SCALE_SLACK)
-    return None if is_near else replace(objective, family=best)
-
-
-def _with_matching_scales(objective: JointObjective, coefficients: Floats) -> Quantile:
-    family = objective.family
+    family = solution.family
     assert isinstance(family, Quantile)
-    response, etas = objective.response, objective.arguments(coefficients)
-    scales = [family.matching_scale(k, response.y - eta, response) for k, eta in enumerate(etas)]
-    return family.calibrated(scales, list(family.bandwidths))
+    if np.abs(np.log(family.matching_scales / family.scales)).max() < np.log(_SCALE_SLACK):
+        return None
+    return replace(objective, family=family.calibrated(family.matching_scales, family.densities))
 
 
 def _of_rows(whole: Programme, rows: Ints) -> Programme:

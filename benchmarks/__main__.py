@@ -6,13 +6,14 @@ from tempfile import TemporaryDirectory
 from benchmarks import machine, summary, workloads
 from benchmarks.client import ServerError
 from benchmarks.context import Context
+from benchmarks.joint_problems import JOINT_PROBLEMS
 from benchmarks.peers.field import Field
 from benchmarks.problems import PROBLEMS
 from benchmarks.report import Table
 from benchmarks.server import serve
 from benchmarks.suites import SUITES, Section
 
-NAMES = (*workloads.NAMES, *(problem.name for problem in PROBLEMS))
+NAMES = (*workloads.NAMES, *(problem.name for problem in (*PROBLEMS, *JOINT_PROBLEMS)))
 
 
 def parse_arguments() -> argparse.Namespace:

@@ -11,12 +11,14 @@ import orjson
 from benchmarks.client import Client, Json, Request, ServerError
 from benchmarks.report import ABSENT, Table, judged
 from benchmarks.server import serve
+from benchmarks.study.joint_scenarios import JOINT_MODELS, JointModel
 from benchmarks.study.scenarios import FAULTS, MODELS, TRIALS, WEIGHTS, Body, Model
 
 # Rows in a model, and how many models of that size are fitted.
 SIZES = {50: 1000, 500: 500, 50_000: 100}
 FAULT_SIZES = {400: 200, 50_000: 20}
 NEW_ROWS = 400
+JOINT_ROWS, N_JOINT_MODELS = 500, 500
 NOISE_TERMS, NOISE_MODELS = ("s(u)", "te(u, v)", "random_effect(h)"), ("gaussian", "binomial, 0 or 1", "poisson")
 NOISE_ROWS, N_NOISE_MODELS = 300, 600
 MOST_FALSE_ALARMS, LEAST_CAUGHT, COVERAGE = 0.05, 0.9, (0.94, 0.96)
@@ -51,6 +53,7 @@ def coverage_cell(values: np.ndarray, at_least_only: bool) -> str:
     """A miss is marked only where chance cannot explain it: the target lies two standard errors away or more."""
     if np.isnan(values).all():
         return ABSENT
+    values = values[~np.isnan(values)]
     share, error = values.mean(), values.std(ddof=1) / np.sqrt(len(values))
     met = share + 2 * error >= COVERAGE[0] and (at_least_only or share - 2 * error <= COVERAGE[1])
     return judged(f"{share:.1%} ± {100 * error:.1f}", met)
@@ -86,6 +89,65 @@ def correct_models(client: Client, scale: float) -> Iterator[Table]:
                     *cells,
                 ]
             )
+    yield table
+
+
+def _covers(rows: list[Json], truths: list[float]) -> float:
+    return float(
+        np.mean(
+            [
+                own["lower"] <= truth <= own["upper"]
+                for own, truth in zip(rows, truths, strict=True)
+                if own["lower"] is not None
+            ]
+            or np.nan
+        )
+    )
+
+
+def joint_coverages(client: Client, model: JointModel, fitted: Json, rng: np.random.Generator) -> list[float]:
+    """Of the mean's weights, of the other parts', of `/predict`'s results, and of new rows' targets."""
+    fit = fitted["fits"]["y"]
+    slopes = [row for row in fit["coefficients"] if row["name"] != "intercept"]
+    tables = {name: own["coefficients"] for name, own in fit.get("parts", {}).items()} | {
+        "threshold": fit.get("thresholds")
+    }
+    others = [(row, own[row["name"]]) for part, own in model.parts.items() for row in tables[part]]
+    result = [
+        _covers(slopes, list(map(model.slopes, slopes))),
+        _covers([row for row, _ in others], [own for _, own in others]),
+    ]
+    body, truths = model.body(rng, NEW_ROWS)
+    for interval, truth in {"confidence": truths, "prediction": body["data"]["y"]}.items():
+        if interval == "prediction" and not model.has_distribution:
+            return [*result, np.nan]
+        bounds = post(client, "/predict", {"model_id": fitted["model_id"], "data": body["data"], "interval": interval})[
+            "predictions"
+        ]["y"]
+        lower, upper = (
+            np.array([*own.values()] if isinstance(own, dict) else own, float)
+            for own in (bounds["lower"], bounds["upper"])
+        )
+        result.append(float(np.mean((lower <= truth) & (truth <= upper))))
+    return result
+
+
+def correct_joint_models(client: Client, scale: float) -> Iterator[Table]:
+    header = ["Model", "Any `violated`", "Most often", "Weights", "Other parts", "Mean", "New row"]
+    n_models = max(round(N_JOINT_MODELS * scale), 2)
+    table = Table("Several predictors", f"The same for {n_models:,} models of {JOINT_ROWS} rows each.", header)
+    for number, model in enumerate(JOINT_MODELS):
+        alarms, covered, by_check = [], [], Counter[str]()
+        for replicate in range(n_models):
+            rng = np.random.default_rng([number, JOINT_ROWS, replicate])
+            fitted = post(client, "/fit", model.body(rng, JOINT_ROWS)[0])
+            by_check.update(found := violations(client, fitted["model_id"]))
+            alarms.append(bool(found))
+            covered.append(joint_coverages(client, model, fitted, rng))
+        client.delete_created()
+        rate, commonest = np.mean(alarms), by_check.most_common(1)[0][0] if by_check else ABSENT
+        cells = map(coverage_cell, np.array(covered).T, [False, False, False, model.is_discrete])
+        table.rows.append([model.name, judged(f"{rate:.1%}", rate <= MOST_FALSE_ALARMS), commonest, *cells])
     yield table
 
 
@@ -131,7 +193,7 @@ def term_tests(client: Client, scale: float) -> Iterator[Table]:
     yield table
 
 
-SECTIONS = {"faults": planted_faults, "correct": correct_models, "terms": term_tests}
+SECTIONS = {"faults": planted_faults, "correct": correct_models, "joint": correct_joint_models, "terms": term_tests}
 
 
 def main() -> None:

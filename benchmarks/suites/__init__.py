@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 from benchmarks.context import Context
 from benchmarks.report import Table
-from benchmarks.suites import diagnostics, fit, ingest, interfaces, load, penalised, scale
+from benchmarks.suites import diagnostics, families, fit, ingest, interfaces, load, penalised, scale
 from benchmarks.summary import Result
 
 Section = Callable[[Context], Iterator[Table | Result]]
@@ -14,6 +14,7 @@ SUITES: dict[str, tuple[Section, ...]] = {
     "ingest": ingest.SECTIONS,
     "diagnostics": diagnostics.SECTIONS,
     "penalised": penalised.SECTIONS,
+    "families": families.SECTIONS,
     "interfaces": interfaces.SECTIONS,
     "scale": scale.SECTIONS,
     "load": load.SECTIONS,

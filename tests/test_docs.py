@@ -17,6 +17,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import abilities_table
 from glmserve import GlmserveError
 from glmserve.client.results import GlmserveWarning
 from glmserve.core.bases.registry import SPECS
@@ -56,6 +57,47 @@ def test_the_example_of_a_new_basis_works():
     exec(blocks(ROOT / "docs/architecture.md", "py"), variables := {"__name__": __name__})
     spec = variables["StepSpec"].model_validate({"type": "step", "inputs": ["x"], "breaks": [1, 2]})
     assert spec.learn(None, None).evaluate([np.array([0, 1, 3])], None).tolist() == [[0, 1, 1], [0, 0, 1]]
+
+
+_WITH_A_NEW_FAMILY = """
+from glmserve.core.families.registry import FAMILIES
+FAMILIES["logistic"] = Logistic
+
+from glmserve.settings import Settings
+from glmserve.store.database import Database
+from glmserve.workflows.context import Context
+from joint.local import Local, figures
+
+store, rng = Database(settings := Settings(store="memory")), np.random.default_rng(0)
+local, x = Local(Context(store, settings, store.folder.scratch / "test")), rng.uniform(size=5000)
+data = {"x": x, "y": rng.logistic(1 + 2 * x, np.exp(x - 1))}
+model = local.fit(data, formula="y ~ x", family="logistic", dispersion_model={"formula": "~ x"})
+assert (abs(figures(model) - [1, 2, -1, 1]) < 3 * figures(model, "std_error")).all()
+bounds = local.predict(model, data, interval="prediction")
+assert 0.94 < np.mean((bounds["lower"] < data["y"]) & (data["y"] < bounds["upper"])) < 0.96
+assert {check["verdict"] for check in local.diagnose(model)["checks"].values()} == {"ok", "not_applicable"}
+store.close()
+"""
+
+
+def test_the_example_of_a_new_family_works():
+    """In a process of its own, since a family is registered before the schemas are built."""
+    program = blocks(ROOT / "docs/architecture.md", "py") + _WITH_A_NEW_FAMILY
+    run = subprocess.run([sys.executable, "-c", program], cwd=ROOT / "tests", capture_output=True, text=True)
+    assert run.returncode == 0, run.stderr
+
+
+def test_the_table_of_what_applies_is_the_codes():
+    assert (ROOT / "docs/families.md").read_text().endswith("\n".join(abilities_table.rows()) + "\n")
+
+
+def test_no_file_but_a_familys_own_names_a_family_with_several_predictors():
+    asks = re.compile(r"""(==|!=| in) \(?["'](multinomial|ordinal|beta|student_t|quantile|hurdle|inflated)["']""")
+    folders = (
+        ROOT / "service/glmserve" / name
+        for name in ("core/solvers", "core/inference", "core/diagnostics", "workflows", "exports", "web")
+    )
+    assert [path.name for folder in folders for path in folder.rglob("*.py") if asks.search(path.read_text())] == []
 
 
 def test_the_readme_model_has_the_fault_that_it_describes(api):

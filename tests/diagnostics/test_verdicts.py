@@ -16,13 +16,11 @@ def test_a_planted_fault_is_caught_and_its_refit_mends_it(api, fault):
     assert check["verdict"] == "violated"
     assert check["remedy"]
     assert fault.check in before["summary"]
-    if "t with 3 df" in fault.name:  # no family has heavier tails on both sides
-        assert check["refit"] is None
-        return
     after = api.diagnose(api.fit(**check["refit"]))["checks"][fault.check]
     if "zeros" in fault.name:  # the negative binomial takes up only part of a true excess
         assert after["effect"] < check["effect"]
-        assert after["verdict"] == "ok" or "whether the target is 0" in after["remedy"]
+        assert "zero_model" in after["refit"]
+        assert "violated" not in verdicts(api.diagnose(api.fit(**after["refit"]))).values()
     else:
         assert after["verdict"] in ("ok", "not_applicable") or "covariance allows for this" in after["message"]
 

@@ -148,7 +148,10 @@ def agrees(request, api):
     def check(training=TRAINING, **fields):
         model = api.fit(training.to_parquet(), **fields)
         results = api.predict(model, NEW.to_parquet(), unseen="null")["predictions"].values()
-        expected = np.array([v for r in results for v in r.get("probabilities", {"": r.get("mean")}).values()], float).T
+        expected = np.array(
+            [v for r in results for v in (r.get("probabilities") or r.get("quantiles") or {"": r["mean"]}).values()],
+            float,
+        ).T
         query = {"format": "onnx"} if request.param == "onnx" else {"format": "sql", "dialect": request.param}
         export = api.get(f"/models/{model['model_id']}/export", params=query).raise_for_status().content
         scored = np.array([row[NEW.shape[1] :] for row in ENGINES[request.param](export, request)], float)
@@ -210,3 +213,27 @@ def test_rows_that_cannot_be_estimated_and_limits(agrees):
 
 def test_classes(agrees):
     agrees(TRAINING.query("h != 'a' or k != 1"), formula="h ~ x + factor(k)", family="multinomial")
+
+
+@pytest.mark.parametrize("link", ["logit", "probit", "cloglog", "cauchit"])
+def test_ordered_classes_with_limits(agrees, link):
+    training = TRAINING.assign(y=np.where(TRAINING.h == "b", 4, TRAINING.k))
+    assert (agrees(training, formula="y ~ x + h", family="ordinal", link=link, offset="z / 9") == 1).any()
+
+
+def test_quantiles_that_cross(agrees):
+    agrees(formula="y ~ poly(x, 3) + h", family="quantile", quantile=[0.4, 0.5, 0.6])
+
+
+def test_a_mean_beside_a_modelled_spread(agrees):
+    agrees(formula="y ~ poly(x, 3) - 1", family="beta", dispersion_model={"formula": "~ z + h"})
+
+
+@pytest.mark.parametrize(
+    ("family", "kind"),
+    [("poisson", "inflated"), ("poisson", "hurdle"), ("negative_binomial", "hurdle"), ("gamma", "hurdle")],
+)
+def test_zeros_with_limits(agrees, family, kind):
+    training = TRAINING.assign(y=(TRAINING.h != "b") * TRAINING.flag * TRAINING.k**2)
+    zero = {"type": kind, "formula": "~ h + x + offset(u)"}
+    assert (agrees(training, formula="y ~ z + h", family=family, exposure="u", zero_model=zero) == 0).any()

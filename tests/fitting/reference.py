@@ -7,9 +7,12 @@ import numpy as np
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
 
+from glmserve.core.families.base import Family
+from glmserve.core.families.registry import FAMILIES
 from harness import column, statistics
 
 _links = sm.families.links
+ONE_PREDICTOR = {name: kind for name, kind in FAMILIES.items() if issubclass(kind, Family)}
 LINKS = {
     "identity": _links.Identity(),
     "log": _links.Log(),

@@ -46,6 +46,12 @@ _PENALTIES = [
     {"type": "lasso", "strength": 0.05},
     {"type": "elastic_net", "cross_validation": {"folds": 2}},
 ]
+_PARTS = {
+    "dispersion_model": {"dispersion_model": {"formula": "~ z"}},
+    "inflated": {"zero_model": {"type": "inflated", "formula": "~ h"}},
+    "hurdle": {"zero_model": {"type": "hurdle", "formula": "~ z"}},
+    "quantile": {"quantile": [0.1, 0.6]},
+}
 _SOLVERS = [{"type": "lbfgs", "trace": True}, {"type": "gradient_descent", "max_iterations": 200}]
 _COVARIANCES = [{"type": "HC3"}, {"type": "cluster", "by": "h"}, {"type": "HAC", "lags": 2}]
 
@@ -76,6 +82,8 @@ def fits(draw):
     family = draw(st.sampled_from(["gaussian", *FAMILIES]))
     if "binomial" in family and family != "negative_binomial":
         targets, roles = st.integers(0, 1), ["trials"]
+    elif family == "beta":
+        targets, roles = st.floats(0.01, 0.99), []
     else:
         least = int(family in ("gamma", "inverse_gaussian"))
         targets, roles = draw(st.sampled_from([st.integers(least, 4), st.integers(least, 40), POSITIVE])), []
@@ -90,6 +98,7 @@ def fits(draw):
         "penalty": draw(st.sampled_from([None] * 5 + _PENALTIES)),
         "solver": draw(st.sampled_from([None] * 8 + _SOLVERS)),
         "covariance": draw(st.sampled_from([None] * 9 + _COVARIANCES)),
+        **draw(st.sampled_from([{}, *(own for name, own in _PARTS.items() if name in FAMILIES[family].abilities)])),
         **dict.fromkeys(roles, "w"),
     }
 
@@ -105,11 +114,12 @@ diagnoses = st.fixed_dictionaries(
     }
 )
 
+_EXTRAS = ["std_error", "basis", "link", "contributions", "variance", "natural_parameter"]
 predictions = st.fixed_dictionaries(
     {
         "data": tables(),
         "interval": st.sampled_from(["none", "confidence", "confidence", "prediction"]),
-        "include": st.just(["std_error", "link", "contributions", "basis", "variance", "natural_parameter"]),
+        "include": st.sampled_from([_EXTRAS, _EXTRAS[:-1], _EXTRAS[:2]]),
         "unseen": st.sampled_from(["null", "reference", "error"]),
     }
 )

@@ -8,6 +8,7 @@ from scipy import stats
 from fitting.reference import (
     KNOWN_DISPERSION,
     LINKS,
+    ONE_PREDICTOR,
     SHAPES,
     assert_agrees,
     draw,
@@ -17,10 +18,9 @@ from fitting.reference import (
     scored,
     with_intercept,
 )
-from glmserve.core.families.registry import FAMILIES
 from harness import codes, statistics
 
-PAIRS = [(family, link) for family, kind in FAMILIES.items() for link in kind.links if family != "multinomial"]
+PAIRS = [(family, link) for family, kind in ONE_PREDICTOR.items() for link in kind.links]
 
 
 @pytest.mark.parametrize(("family", "link"), PAIRS)

@@ -3,14 +3,13 @@
 import pytest
 from numpy.testing import assert_allclose
 
-from fitting.reference import assert_same_fit, numbers, sample, scored, take
-from glmserve.core.families.registry import FAMILIES
+from fitting.reference import ONE_PREDICTOR, assert_same_fit, numbers, sample, scored, take
 from harness import codes, statistics
 
 RICH = "y ~ ns(x, 3) * h + g + poly(z, 2) + gaussian(x, z, count = 3) + pca(x, z, k, components = 1) + cut(z, 3)"
 
 
-@pytest.mark.parametrize("family", [family for family in FAMILIES if family != "multinomial"])
+@pytest.mark.parametrize("family", ONE_PREDICTOR)
 def test_row_order_changes_nothing(api, rng, family):
     data = sample(rng, family, 400)
     shuffled = take(data, rng.permutation(400))

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 from fitting.reference import (
+    ONE_PREDICTOR,
     assert_agrees,
     assert_same_fit,
     numbers,
@@ -17,7 +18,6 @@ from fitting.reference import (
     warning,
     with_intercept,
 )
-from glmserve.core.families.registry import FAMILIES
 from harness import statistics
 
 LEARNED = "y ~ ns(x, df = 3) + g + gaussian(x, z, count = 3) + pca(z, k, components = 1)"
@@ -37,7 +37,7 @@ def test_without_an_intercept_the_null_model_is_zero_and_r_squared_is_centred(ap
     assert_allclose(figures["r_squared"], 1 - figures["deviance"] / (len(y) * y.var()))
 
 
-@pytest.mark.parametrize("family", [family for family in FAMILIES if family != "multinomial"])
+@pytest.mark.parametrize("family", ONE_PREDICTOR)
 def test_frequency_is_repetition(api, rng, family):
     data = sample(rng, family)
     repeated = take(data, np.repeat(np.arange(200), data["k"]))
@@ -45,7 +45,7 @@ def test_frequency_is_repetition(api, rng, family):
     assert_same_fit(api.fit(data, frequency="k", **fields), api.fit(repeated, **fields))
 
 
-@pytest.mark.parametrize("family", [family for family in FAMILIES if family != "multinomial"])
+@pytest.mark.parametrize("family", ONE_PREDICTOR)
 def test_weight_zero_is_deletion(api, rng, family):
     data = sample(rng, family)
     data["w"] = data["z"] * (np.arange(200) >= 30)

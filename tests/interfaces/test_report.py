@@ -33,7 +33,7 @@ class Page(HTMLParser):
         ({"formula": "y ~ poly(x, 3)"}, {"x", "Weights", "Q–Q", *RESIDUALS}),
         ({"formula": "flag ~ x * h", "family": "binomial"}, {"x", "h", "Weights", "Q–Q", "Calibration", *RESIDUALS}),
         ({"formula": "k ~ s(day)", "family": "quasipoisson", "exposure": "u"}, {"day", "Lift", *RESIDUALS}),
-        ({"formula": "h ~ x", "family": "multinomial"}, {"x", "Weights"}),
+        ({"formula": "h ~ x", "family": "multinomial"}, {"x", "Weights", "Q–Q", *RESIDUALS}),
         ({"formula": "y ~ 1", "frequency": "k"}, {"Q–Q", *RESIDUALS}),
         ({"formula": "y ~ x + z", "penalty": {"type": "lasso"}}, {"x", "z", "Q–Q", *RESIDUALS}),
         ({"formula": "I(2 * x) ~ x"}, {"x"}),

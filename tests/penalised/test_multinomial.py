@@ -85,5 +85,5 @@ def test_diagnostics_give_what_applies_and_say_what_does_not(api, rng):
     assert (found["terms"][1]["df"], found["terms"][1]["statistic"]) == (2, pytest.approx(rise))
     (test,) = api.post("/compare", json={"model_ids": [smaller["model_id"], model["model_id"]]}).json()["tests"]
     assert test["statistic"] == pytest.approx(rise)
-    assert "multinomial" in found["checks"]["linearity"]["message"]
+    assert found["checks"]["linearity"]["verdict"] == "ok"
     assert "multinomial" in api.refusal("/diagnostics", model_id=model["model_id"], bias_variance={})["detail"]

@@ -53,6 +53,8 @@ def numbers(reply):
         },
         {"formula": "y ~ pca(x, z, components=1) + g", "penalty": {"type": "lasso", "strength": 0.01}},
         {"formula": "g ~ z + y", "family": "multinomial"},
+        {"formula": "y ~ x + g", "family": "poisson", "zero_model": {"type": "hurdle", "formula": "~ g + log(years)"}},
+        {"formula": "z ~ x + y", "family": "quantile", "quantile": 0.8},
     ],
     ids=lambda fields: fields["formula"],
 )

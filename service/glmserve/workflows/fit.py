@@ -4,11 +4,9 @@ from contextlib import nullcontext
 from typing import NamedTuple
 
 from glmserve.core import progress
-from glmserve.core.design.design import Design
 from glmserve.core.design.term import Term
 from glmserve.core.design.terms import Terms
 from glmserve.core.inference.estimation import Estimate, estimate
-from glmserve.core.inference.solving import solve
 from glmserve.schemas.fit import FitRequest, FitSpec, Model, ModelSummary, TermInfo
 from glmserve.schemas.stored import StoredModel
 from glmserve.store.interface import NewDataset, NewModel, new_id, now, packed
@@ -16,7 +14,7 @@ from glmserve.tables.table import Table
 from glmserve.tables.writing import to_json
 from glmserve.workflows.context import Context
 from glmserve.workflows.datasets import saving
-from glmserve.workflows.sizing import learn
+from glmserve.workflows.solved import solved
 from glmserve.workflows.training import Training, prepare
 
 
@@ -29,11 +27,11 @@ def fit(request: FitRequest, sent: Table | None, context: Context) -> Fitted:
     training = prepare(request.spec, context.table(request, sent), context.limits)
     with nullcontext() if sent is None else saving(training.table, context, listed=False) as saved:
         spec, frame = training.spec, training.frame
-        progress.reached(0.1)
-        terms, method = learn(training.plans, frame, training.frequency, spec, training.targets, context)
-        design = Design.of(terms.joint.layout, frame)
-        with progress.stage(0.2, 0.9):
-            solutions = solve(terms, design, frame, training.targets, method)
+        with progress.stage(0.1, 0.9):
+            progress.reached(0)
+            terms, method, design, solutions = solved(
+                spec, training.plans, frame, training.frequency, training.targets, context
+            )
         with progress.stage(0.9, 1):
             estimates = {
                 target.name: estimate(terms, design, frame, target, solution, method)

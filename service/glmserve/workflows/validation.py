@@ -7,7 +7,6 @@ import numpy as np
 
 from glmserve.core import progress
 from glmserve.core.arrays import Bools, Floats
-from glmserve.core.design.design import Design
 from glmserve.core.design.terms import Terms
 from glmserve.core.diagnostics.holdout import Holdout, Measures, Scored, holdout, judged
 from glmserve.core.errors import Notice, RefusalError, counted, notice, quote
@@ -19,14 +18,13 @@ from glmserve.core.inference.folds import CrossValidationOptions
 from glmserve.core.inference.method import Target
 from glmserve.core.inference.null_model import null_model
 from glmserve.core.inference.predicting import predicted
-from glmserve.core.inference.solving import solve
 from glmserve.core.inference.statistics import finite
 from glmserve.schemas.diagnostics import CrossValidation
 from glmserve.schemas.stored import StoredModel
 from glmserve.workflows.context import Context
 from glmserve.workflows.replay import own_rows
 from glmserve.workflows.scoring import design_rows
-from glmserve.workflows.sizing import learn
+from glmserve.workflows.solved import solved
 from glmserve.workflows.training import Training
 
 
@@ -53,13 +51,14 @@ class Validator:
 
     def cross_validation(self, options: CrossValidationOptions) -> CrossValidation:
         spec, frame, response = self.model.spec, self.frame, self.target.response
+        spec = spec.model_copy(update={"solver": spec.solver.model_copy(update={"start": None})})
         splits, results = options.splits(frame), np.full((4, frame.n_rows), np.nan)
         for fold, (train, test) in enumerate(map(np.flatnonzero, split) for split in progress.steps(splits)):
             past, known = frame.take(train), self.target._replace(response=response.take(train))
             try:
-                terms, method = learn(self.plans, past, known.response.frequency, spec, [known], self.context)
-                method = replace(method, solver=method.solver.model_copy(update={"start": None}))
-                (solution,) = solve(terms, Design.of(terms.joint.layout, past), past, [known], method)
+                terms, method, _, (solution,) = solved(
+                    spec, self.plans, past, known.response.frequency, [known], self.context
+                )
             except RefusalError as error:
                 message = f"Fold {fold} was left out. {error.detail}"
                 self.notices.append(notice("fold_failed", message, columns=[self.target.name]))

@@ -168,9 +168,13 @@ class JointResiduals(Residuals):
 
     @cached_property
     def working(self) -> Working:
-        """A row whose likelihood curves the wrong way counts as giving no information, which makes tests cautious."""
-        rows = self.derivatives
-        return Working(rows.scores[self.lead], np.maximum(rows.curvature(self.lead, self.lead), 0))
+        """The information is the score's variance where that is known, and else estimated from the row itself."""
+        rows, lead, prior = self.derivatives, self.lead, self.response.prior
+        score = rows.scores[lead]
+        if (covariance := self.family.score_covariance()) is not None:
+            return Working(score, covariance[lead, lead] * (np.ones(len(score)) if prior is None else prior**2))
+        # A row whose likelihood curves the wrong way counts as giving no information, which makes tests cautious.
+        return Working(score, np.maximum(rows.curvature(lead, lead), 0))
 
     @cached_property
     def variance(self) -> Floats:

@@ -9,8 +9,9 @@ from scipy.linalg import lapack
 
 from glmserve.core.arrays import Floats
 from glmserve.core.compiled import kernel
+from glmserve.core.solvers.damping import damped
 from glmserve.core.solvers.factorisation import Cholesky, by_cholesky
-from glmserve.core.solvers.objective import Objective, Point
+from glmserve.core.solvers.objective import Curvature, Objective, Point
 from glmserve.core.solvers.rank import NullSpace
 from glmserve.core.solvers.solution import Solution
 
@@ -109,6 +110,13 @@ class ElasticNet:
         def cost(u: Floats) -> float:
             return float(2 * l1 @ np.abs(u) + l2 @ u**2)
 
+        def along(step: Floats, curvature: Curvature | None, most: float, gain: float) -> tuple[Point | None, float]:
+            return damped(
+                lambda length: objective.at(self.coordinates.inverse @ (self.u + length * step), curvature),
+                lambda trial, length: trial.loss + cost(self.u + length * step) <= most - 0.01 * length * gain,
+                min(1.0, 0.9 * objective.room(self.point.coefficients, self.coordinates.inverse @ step)),
+            )
+
         for iteration in range(controls.max_iterations or 200):
             score, loss = self.coordinates.transposed @ self.point.score, self.point.loss + cost(self.u)
             slope = np.where(self.u == 0, np.maximum(np.abs(score) - l1, 0), score - l1 * np.sign(self.u) - l2 * self.u)
@@ -126,16 +134,10 @@ class ElasticNet:
                 slow, self.guide = iteration > 2, None if iteration > 2 else self.guide
             rounding = 1e-12 * abs(loss) + 1e-14 * objective.magnitude * (decrement < 1e-8 * objective.size(loss))
             previous = decrement
-            length = min(1.0, 0.9 * objective.room(self.point.coefficients, self.coordinates.inverse @ step))
-            for _ in range(50):
-                u = self.u + length * step
-                trial = objective.at(self.coordinates.inverse @ u, objective.step_curvature if slow else None)
-                if trial.loss + cost(u) <= loss - 0.01 * length * gain + rounding:
-                    break
-                length /= 2
-            else:
+            trial, length = along(step, objective.step_curvature if slow else None, loss + rounding, gain)
+            if trial is None:
                 break
-            self.u, self.iterations = u, self.iterations + 1
+            self.u, self.iterations = self.u + length * step, self.iterations + 1
             self._accept(trial)
         raise controls.not_converged("the penalised weights were still moving", "Try a greater `strength`.")
 

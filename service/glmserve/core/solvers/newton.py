@@ -9,6 +9,7 @@ import numpy as np
 
 from glmserve.core import progress
 from glmserve.core.arrays import Floats
+from glmserve.core.solvers.damping import damped
 from glmserve.core.solvers.factorisation import Cholesky
 from glmserve.core.solvers.objective import Curvature, Objective, Point
 from glmserve.core.solvers.rank import Factoriser
@@ -25,6 +26,8 @@ _SMALL_DESIGN = 50_000
 _ROUNDING, _STALLED_SHARE_OF_LOSS, _STALLED_SHARE_OF_MAGNITUDE = 1e-30, 1e-12, 1e-22
 # Each decrement over the one before: above these, the search has stalled, is slow, or is not converging quadratically.
 _STALLED_RATE, _SLOW_RATE, _LINEAR_RATE = 0.9, 0.5, 0.05
+# A change in the loss below these shares of it, and of the magnitude, may be rounding.
+_ROUNDING_OF_A_LOSS, _ROUNDING_OF_A_MAGNITUDE = 1e-10, 1e-13
 # A shorter step does not lead to infinite coefficients.
 _LEAST_DIVERGING_STEP = 1e-4
 
@@ -143,14 +146,21 @@ def quasi_newton(solve: Callable[[Floats], Floats], history: History, score: Flo
 def line_search(
     objective: Objective, point: Point, step: Floats, decrement: float, curvature: Curvature | None
 ) -> tuple[Point | None, float]:
-    rounding = 1e-10 * abs(point.loss) + 1e-13 * objective.magnitude
-    length = min(1.0, 0.9 * objective.room(point.coefficients, step))
-    for attempt in range(60):
-        trial = objective.at(point.coefficients + length * step, None if attempt else curvature)
+    """The `curvature` is worked out only if the first trial is taken."""
+    rounding = _ROUNDING_OF_A_LOSS * abs(point.loss) + _ROUNDING_OF_A_MAGNITUDE * objective.magnitude
+    longest = min(1.0, 0.9 * objective.room(point.coefficients, step))
+
+    def is_good(trial: Point, length: float) -> bool:
+        """Armijo's rule. Near the optimum the gain drowns in rounding, and only the slope can still be trusted."""
         gain, slope = point.loss - trial.loss, float(step @ trial.score)
-        # Near the optimum the gain drowns in rounding, and only the slope can still be trusted.
-        if gain > 0.1 * length * decrement or (gain > -rounding and slope >= -0.9 * decrement):
-            return trial, length
-        parabola = length * decrement / max(2 * length * decrement - gain, 1e-300)
-        length *= float(np.clip(parabola, 0.1, 0.5)) if trial.loss < np.inf or attempt > 8 else 0.5
-    return None, 0.0
+        return gain > 0.1 * length * decrement or (gain > -rounding and slope >= -0.9 * decrement)
+
+    def shortening(trial: Point, length: float) -> float:
+        """Towards the minimum of a parabola. Outside the domain there is none, so the first few steps there halve."""
+        parabola = length * decrement / max(2 * length * decrement - (point.loss - trial.loss), 1e-300)
+        return float(np.clip(parabola, 0.1, 0.5)) if trial.loss < np.inf or length < longest / 500 else 0.5
+
+    def trial_at(length: float) -> Point:
+        return objective.at(point.coefficients + length * step, curvature if length == longest else None)
+
+    return damped(trial_at, is_good, longest, 60, shortening)

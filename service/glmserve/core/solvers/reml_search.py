@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from glmserve.core.arrays import Bools, Floats
+from glmserve.core.solvers.damping import damped
 from glmserve.core.solvers.reml_criterion import Criterion, Evaluation
 
 _MOST_STEPS, _MOST_HALVINGS = 200, 12
@@ -82,8 +83,7 @@ def _newton_step(gradient: Floats, hessian: Floats) -> Floats:
 
 
 def _line_search(criterion: Criterion, point: Evaluation, step: Floats, bounds: Bounds) -> Evaluation | None:
-    for length in 0.5 ** np.arange(_MOST_HALVINGS):
-        trial = criterion.at(np.clip(point.logs + length * step, *bounds))
-        if trial is not None and trial.value < point.value:
-            return trial
-    return None
+    def trial_at(length: float) -> Evaluation | None:
+        return criterion.at(np.clip(point.logs + length * step, *bounds))
+
+    return damped(trial_at, lambda trial, _: trial is not None and trial.value < point.value, 1.0, _MOST_HALVINGS)[0]

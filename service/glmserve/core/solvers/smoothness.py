@@ -10,8 +10,9 @@ from scipy.linalg import null_space
 
 from glmserve.core.arrays import Floats, Ints, kron
 from glmserve.core.bases.factors import Factor
+from glmserve.core.solvers.damping import damped
 from glmserve.core.solvers.factorisation import by_cholesky
-from glmserve.core.solvers.objective import Objective
+from glmserve.core.solvers.objective import Objective, Point
 from glmserve.core.solvers.penalty import Penalty
 from glmserve.core.solvers.predictors import Member, Predictors
 from glmserve.core.solvers.reml_criterion import Criterion, Evaluation
@@ -157,9 +158,13 @@ def constrained(objective: Objective, solution: Solution, constraints: Floats) -
             found = replace(solution, coefficients=point.coefficients, cholesky=cholesky, information=point.gram)
             iterations = solution.iterations + iteration
             return replace(found, deviance=point.deviance, pearson=point.pearson, iterations=iterations), root
-        for length in 0.5 ** np.arange(40):
-            trial = objective.at(point.coefficients + length * step, "expected")
-            if trial.loss <= point.loss + 1e-13 * abs(point.loss) or (not feasible and trial.loss < np.inf):
-                break
-        point, feasible = trial, feasible or length == 1
+        trial, length = _along(objective, point, step, point.loss + 1e-13 * abs(point.loss) if feasible else np.inf)
+        point, feasible = trial or point, feasible or length == 1
     raise objective.controls.not_converged("the curve could not be held to its `shape`", "Try a smaller `size`.")
+
+
+def _along(objective: Objective, point: Point, step: Floats, most_loss: float) -> tuple[Point | None, float]:
+    return damped(
+        lambda length: objective.at(point.coefficients + length * step, "expected"),
+        lambda trial, _: trial.loss <= most_loss and trial.loss < np.inf,
+    )

@@ -68,7 +68,9 @@ def test_an_infinite_nu_is_the_gaussian_fit(local, rng):
 
 
 def test_wild_rows_hardly_move_a_fit_with_heavy_tails(local, rng):
-    model = local.fit(DATA | {"y": np.where(X > 2, 1e9, X + rng.normal(size=600))}, formula="y ~ x", family="student_t")
+    model = local.fit(
+        DATA | {"y": np.where(X > 2, 1e20, X + rng.normal(size=600))}, formula="y ~ x", family="student_t"
+    )
     assert_allclose(figures(model)[:2], [0, 1], atol=0.15)
     assert "heavy_tails" in codes(model)
 
@@ -138,3 +140,29 @@ def test_a_level_that_is_always_in_the_top_class_is_separated(local, link):
 def test_what_cannot_apply_is_refused_by_name(fields, words):
     with pytest.raises(ValidationError, match=words):
         FitSpec.model_validate({"formula": "y ~ x", **fields})
+
+
+def test_smooths_for_the_mean_and_the_spread_do_not_close_in_on_a_lone_row(local):
+    for rng in map(np.random.default_rng, range(8)):
+        x = np.append(rng.uniform(size=60), 1.6)
+        data = {"x": x, "y": x + rng.normal(0, 0.3, 61)}
+        model = local.fit(data, formula="y ~ s(x)", dispersion_model={"formula": "~ s(x)"})
+        assert min(local.predict(model, data, include="variance")["variance"]) > 0.3**2 / 100
+
+
+def test_a_level_of_one_row_in_the_dispersion_alone_is_named(local, rng):
+    data = {"x": X, "g": np.where(np.arange(600) == 17, "z", G), "y": np.where(np.arange(600) == 17, 9, rng.normal(X))}
+    model = local.fit(data, formula="y ~ x", dispersion_model={"formula": "~ g"})
+    assert "'z'" in warning(model, "unreliable_errors")["message"]
+
+
+@pytest.mark.parametrize("nu", [1, 2, 2.1, 9])
+def test_a_prediction_interval_holds_the_confidence_interval_however_heavy_the_tails(local, rng, nu):
+    model = local.fit({"x": X[:60], "y": X[:60] + rng.standard_t(2, 60)}, formula="y ~ x", family="student_t", nu=nu)
+    mean, new = (local.predict(model, {"x": [100]}, interval=kind) for kind in ("confidence", "prediction"))
+    assert new["lower"] < mean["lower"] < mean["upper"] < new["upper"]
+
+
+def test_separation_beside_a_factor_of_one_level(local):
+    data = {"y": [0, 0, 0, 1, 2, 3], "h": list("aaabbb"), "g": list("kkkkkk")}
+    assert "separation" in codes(local.fit(data, formula="y ~ h + g", family="poisson"))

@@ -64,3 +64,26 @@ def test_quantiles_never_cross(local, rng):
     assert list(found["quantiles"]) == ["0.1", "0.9"] and lines[0, 0] > lines[1, 0]
     assert_allclose(stacked(found["quantiles"]), np.sort(lines, axis=0))
     assert (stacked(found["lower"]) < stacked(found["quantiles"])).all()
+
+
+def test_a_smooth_ignores_the_scale_of_the_weights_and_a_wild_row(local, rng):
+    x = rng.uniform(size=400)
+    y, top = np.sin(9 * x) + 0.3 * rng.normal(size=400), x == x.max()
+
+    def edf(weight, wild):
+        data = {"x": x, "y": np.where(top, wild, y), "k": np.full(400, weight)}
+        return statistics(local.fit(data, formula="y ~ s(x, k = 20)", family="quantile", weights="k"))["edf"]
+
+    assert 7 < edf(1, 9) < 14
+    assert [edf(1e-3, 9), edf(1e3, 9), edf(1, 1e9)] == pytest.approx([edf(1, 9)] * 3, abs=0.3)
+
+
+def test_a_far_row_that_the_fit_passes_through_does_not_make_it_certain(local):
+    """The slope's errors are of the size of its spread over many samples."""
+    rows = []
+    for rng in map(np.random.default_rng, range(40)):
+        x = np.append(rng.uniform(1, 4, 200), 25)
+        model = local.fit({"x": x, "y": x * rng.normal(size=201)}, formula="y ~ x", family="quantile", quantile=0.05)
+        rows.append([figures(model)[1], figures(model, "std_error")[1]])
+    slopes, errors = np.transpose(rows)
+    assert errors.min() > slopes.std() / 8

@@ -122,3 +122,14 @@ def test_a_ridge_minimises_its_objective_whatever_the_units(local):
 
     assert_allclose([(loss(found + step) - loss(found - step)) / 2e-5 for step in 1e-5 * np.eye(4)], 0, atol=1e-7)
     assert_allclose(larger, found * [100, 100, 1, 1] + [0, 0, np.log(1e4), 0], rtol=1e-7)
+
+
+def test_comparisons_do_not_depend_on_their_order_and_name_likelihoods_that_differ(local):
+    data, fields = with_target("share"), {"family": "gamma", "weights": "k"}
+    joint, plain = (
+        local.fit(data, formula="y ~ x", dispersion_model={}, **fields),
+        local.fit(data, formula="y ~ x + z", **fields),
+    )
+    forwards, backwards = local.compare(joint, plain), local.compare(plain, joint)
+    assert forwards["tests"][0]["statistic"] == pytest.approx(backwards["tests"][0]["statistic"])
+    assert [warning["code"] for warning in forwards["warnings"]] == ["not_comparable"]

@@ -29,3 +29,12 @@ class ZeroModel(PartModel):
 
     type: Literal["inflated", "hurdle"]
     """`inflated` adds zeros to those of a count. With `hurdle` this part gives all the zeros, and the rest none."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _has_a_type(cls, given: object) -> object:
+        if not isinstance(given, cls) and not (isinstance(given, dict) and given.get("type")):
+            raise ValueError(
+                """it needs a `type`, as in {"type": "inflated", "formula": "~ x"} or {"type": "hurdle"}."""
+            )
+        return given

@@ -45,7 +45,7 @@ def compare(request: CompareRequest, context: Context) -> Comparison:
     tests: list[NestedTest] = []
     notices: list[Notice] = []
     for pair in pairwise(entries):
-        small, large = sorted(pair, key=lambda entry: entry.figures["rank"])
+        small, large = sorted(pair, key=_n_parameters)
         ids = [entry.model.model_id for entry in pair]
         if reason := _why_no_test(small, large):
             advice = "Compare their AIC." if small.figures["aic"] and large.figures["aic"] else "Cross-validate them."
@@ -61,6 +61,9 @@ def compare(request: CompareRequest, context: Context) -> Comparison:
         notices.append(
             notice("not_comparable", "Probabilities and densities are on different scales, so AIC cannot rank these.")
         )
+    if entries[0].response.prior is not None and len({e.fit.family.weights_divide_dispersion for e in entries}) > 1:
+        message = "The `weights` enter these likelihoods in different ways, so AIC cannot rank them."
+        notices.append(notice("not_comparable", message))
     described = [
         ComparedModel(model_id=e.model.model_id, aic=f["aic"], bic=f["bic"], deviance=f["deviance"], edf=f["edf"])
         for e in entries
@@ -90,6 +93,8 @@ def _require_same_rows(first: _Entry, other: _Entry, name: str) -> None:
     a, b, problem = first.response, other.response, None
     if len(a.y) != len(b.y):
         problem = f"use {len(a.y):,} and {len(b.y):,} rows. Missing values can cause that: give both the same `where`."
+    elif not np.array_equal(a.y, b.y) and first.fit.labels != other.fit.labels:
+        problem = f"do not take {quote(name)} as the same classes in the same order."
     elif not np.array_equal(a.y, b.y):
         problem = f"have different values of {quote(name)}, or the same in another order."
     elif any(
@@ -107,6 +112,15 @@ def _scale_of_likelihood(entry: _Entry) -> tuple[bool, bool]:
     family = entry.fit.family
     is_mixed = not family.is_discrete and "zero_probability" in family.abilities and not entry.response.y.all()
     return family.is_discrete, is_mixed
+
+
+def _n_parameters(entry: _Entry) -> int:
+    method = entry.model.spec.method
+    return (
+        entry.figures["rank"]
+        + (method.family.estimates_dispersion and not method.dispersion)
+        + method.estimates_nuisance
+    )
 
 
 def _kind(entry: _Entry) -> tuple[object, ...]:

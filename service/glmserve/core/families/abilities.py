@@ -42,7 +42,7 @@ USES: dict[Ability, Use] = {
     "classes": Use("`classes`"),
     "trials": Use("`trials` or `positive`"),
     "dispersion": Use("a known `dispersion`"),
-    "dispersion_model": Use("a `dispersion_model`"),
+    "dispersion_model": Use("a `dispersion_model`", "For counts whose spread varies, use 'negative_binomial'."),
     "inflated": Use("an inflated `zero_model`"),
     "hurdle": Use("a hurdle `zero_model`"),
     "firth": Use("Firth's `penalty`", "A ridge also keeps the weights finite."),
@@ -53,7 +53,8 @@ USES: dict[Ability, Use] = {
     "likelihood": Use("a likelihood, as for AIC or a parametric bootstrap", "Cross-validate, or resample the rows."),
     "distribution": Use(
         "a prediction interval or `quantiles`",
-        "They need the distribution of a new observation. Ask for 'confidence', or fit another family.",
+        "They need the distribution of a new observation. Ask for 'confidence', or fit another family. "
+        "A quantile fit gives its own quantiles unasked.",
     ),
     "mean": Use("`variance`, `by` or `bias_variance`", "They need one mean for each row."),
     "link": Use("`link` or `contributions`", "They need one linear predictor for the mean."),

@@ -57,4 +57,4 @@ class Beta(Likelihood):
 
     def explain_failure(self, y: Floats, arguments: Arguments, converged: bool) -> tuple[str, Bools] | None:
         # The misfit is a difference of logs, whose rounding hides a variance below about 1e-14.
-        return vanishing_spread(y, np.where(arguments[1] < -30, 0, self.variance(arguments, None)), converged)
+        return vanishing_spread(y, y, np.where(arguments[1] < -30, 0, self.variance(arguments, None)), converged)

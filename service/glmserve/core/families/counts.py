@@ -98,4 +98,4 @@ class Counts(Likelihood):
 
     def figures(self, constants: Mapping[str, float]) -> dict[str, float]:
         theta = self._given or float(np.exp(-constants.get(DISPERSION, np.nan)))
-        return {"dispersion": 1.0, "theta": theta}
+        return {"dispersion": np.nan if self.variant.has_dispersion_model else 1.0, "theta": theta}

@@ -74,4 +74,5 @@ class Dispersed(Likelihood):
         return [Margin({0: 1}, down=fate if self.link.name == "log" else RUINS), Margin({1: 1}, up=fate)]
 
     def explain_failure(self, y: Floats, arguments: Arguments, converged: bool) -> tuple[str, Bools] | None:
-        return vanishing_spread(y, np.where(np.isinf(arguments[0]), np.inf, self.variance(arguments, None)), converged)
+        variance = np.where(np.isinf(arguments[0]), np.inf, self.variance(arguments, None))
+        return vanishing_spread(y, self.values(arguments)[0], variance, converged)

@@ -13,6 +13,7 @@ from glmserve.core.families.stirling import gamma_peak, log_gamma_peak
 
 class Gamma(Family):
     abilities = Family.abilities | {"hurdle"}
+    target_range = "above 0. For amounts with exact zeros, add a hurdle `zero_model`, or use `tweedie`"
 
     @property
     def canonical_link(self) -> LinkName:

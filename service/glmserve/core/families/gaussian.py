@@ -14,6 +14,7 @@ from glmserve.core.families.traits import Traits
 class Gaussian(Family):
     default_link = "identity"
     means = (-np.inf, np.inf)
+    weights_divide_dispersion = True
     has_normal_errors = True
     links = ALL_LINKS
 

@@ -71,7 +71,6 @@ class Likelihood(Traits):
     abilities = OF_A_NUMBER | {"dispersion_model"}
     predictors: tuple[Predictor, ...] = (Predictor(MEAN), Predictor(DISPERSION))
     estimates_dispersion = False
-    weights_divide_dispersion = False  # or else a prior weight multiplies the row's log-likelihood
 
     def __init__(self, link: Link, nuisance: float | None, variant: Variant, labels: tuple[Level, ...]) -> None:
         """`nuisance` is a θ, ν or power that was given, and `labels` are the target's classes."""
@@ -194,17 +193,17 @@ def log_scale(log_dispersion: Floats, prior: Floats | None) -> Floats:
     return log_dispersion if prior is None else log_dispersion - np.log(prior)
 
 
-def vanishing_spread(y: Floats, variance: Floats, converged: bool) -> tuple[str, Bools] | None:
+def vanishing_spread(y: Floats, fitted: Floats, variance: Floats, converged: bool) -> tuple[str, Bools] | None:
     """A row that is fitted exactly has an infinite density once its variance is 0.
 
     A search ends there when the residuals are rounding, or earlier, when the Hessian has become singular.
     """
     variance = np.broadcast_to(variance, y.shape)
-    rows = variance <= (1e-11 * (np.abs(y) + np.median(np.abs(y)))) ** 2
+    rows = variance <= (1e-14 * (np.fmin(np.abs(y), np.abs(fitted)) + np.median(np.abs(y)))) ** 2
     if not (converged or rows.any()):
         rows = variance < 1e-7 * min(np.median(variance), y.var()) if np.ptp(variance) else variance < 1e-14 * y.var()
     cause = (
         "some rows can be fitted exactly, so their variance runs to 0 and the likelihood has no maximum. "
-        "Merge rare levels, or use fewer terms for the mean or the dispersion"
+        "Use fewer or smaller terms for the mean or the dispersion, or merge any rare levels"
     )
     return (cause, rows) if rows.any() else None

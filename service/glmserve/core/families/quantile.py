@@ -19,14 +19,19 @@ from glmserve.core.levels import Level, level_label
 # The standard errors need about this many rows beyond a quantile for each coefficient.
 _LEAST_ROWS_BEYOND = 5
 # A residual below this share of the target is rounding.
-_ROUNDING = 1e-11
+_ROUNDING = 4e-15
 # The kernel's standard deviation over the span of the window. A narrower one gives erratic errors.
 _KERNEL_SHARE = 0.43
+# A residual below this share of the kernel's width, or of a typical one, is taken for 0.
+_ON_THE_FIT = 1e-7
 
 
-def _rounding(y: Floats) -> float:
-    sizes = np.abs(thinned(y))
-    return _ROUNDING * (float(np.median(sizes)) or float(sizes.mean()) or 1.0)
+def _rounding(y: Floats, residuals: Floats) -> float:
+    """The size below which a residual is 0."""
+    size, spread = (
+        float(np.median(own)) or float(own.mean()) for own in (np.abs(thinned(y)), np.abs(thinned(residuals)))
+    )
+    return _ROUNDING * size + _ON_THE_FIT * spread or _ROUNDING
 
 
 def pinball(residuals: Floats, level: float) -> Floats:
@@ -41,7 +46,9 @@ class Density(NamedTuple):
     width: float = 1.0
 
     def at(self, residuals: Floats) -> Floats:
-        return np.asarray(self.height * np.exp(-0.5 * np.square(residuals / self.width)))
+        """A row that the fit passes through is there by force, which says nothing of its density."""
+        kernel = self.height * np.exp(-0.5 * np.square(residuals / self.width))
+        return np.where(np.abs(residuals) <= _ON_THE_FIT * self.width, self.average, kernel)
 
     @classmethod
     def of(cls, level: float, residuals: Floats, response: Response) -> "Density":
@@ -52,21 +59,29 @@ class Density(NamedTuple):
         z = special.ndtri(level)
         shape = 1.5 * np.exp(-z * z) / (2 * np.pi) / (2 * z * z + 1)
         reach = min((special.ndtri(0.975) ** 2 * shape / response.n_rows) ** (1 / 3), 0.9 * min(level, 1 - level))
-        ends = np.clip(level + np.outer(reach * 2.0 ** np.arange(12), [-1, 1]), 0, 1)
-        rounding = _rounding(response.y)
-        for window in ends:  # it widens while the targets in it are tied
-            if (span := float(np.ptp(quantiles(residuals, window, response.frequency)))) > rounding:
+        rounding, frequency = _rounding(response.y, residuals), response.frequency
+        forced = mean((np.abs(residuals) <= rounding).astype(np.float64), frequency)
+        # The window must reach well past the rows that the fit passes through, and past any tied targets.
+        for doublings in range(12):
+            window = np.clip(level + max(reach, 1.5 * forced) * 2.0**doublings * np.array([-1, 1]), 0, 1)
+            if (span := float(np.ptp(quantiles(residuals, window, frequency)))) > rounding:
                 break
-        average, kernel = float(np.ptp(window)) / max(span, rounding), cls(width=_KERNEL_SHARE * max(span, rounding))
-        return kernel._replace(average=average, height=average / mean(kernel.at(residuals), response.frequency))
+        average, kernel = (
+            float(np.ptp(window)) / max(span, rounding),
+            cls(0.0, 1.0, _KERNEL_SHARE * max(span, rounding)),
+        )
+        return cls(
+            average, average * (1 - forced) / (mean(kernel.at(residuals), frequency) or 1.0) or average, kernel.width
+        )
 
 
 class Quantile(Likelihood):
     """The deviance is twice the mean loss over the quantiles.
 
-    The loss has corners, so the curvature is that of its expectation, which is the density of the errors at 0. Each
-    quantile's score and curvature are over a scale. At the `matching_scales` the two agree as a likelihood's do, so
-    that REML and the checks can treat them as one's. The calibration is each quantile's scale and `Density`.
+    The loss has corners, so the curvature is that of its expectation, which is the density of the errors at 0.
+    Each quantile's score and curvature are divided by a scale. At the `matching_scales` the curvature equals the
+    score's variance, as in a likelihood, so REML and the checks need no other case for it.
+    The calibration holds four numbers for each quantile: its scale, and then the fields of its `Density`.
     """
 
     abilities = frozenset(("quantile",))
@@ -104,7 +119,7 @@ class Quantile(Likelihood):
         deviance = np.sum(list(map(pinball, residuals, self.levels)), axis=0) * (2 / len(residuals))
         # The rows that the fit passes through lie on neither side.
         scores = [
-            (level - (own < 0)) * (np.abs(own) > _ROUNDING * (np.abs(y) + density.width)) / scale
+            (level - (own < 0)) * (np.abs(own) > _ON_THE_FIT * density.width + _ROUNDING * np.abs(y)) / scale
             for own, level, scale, density in zip(residuals, self.levels, self.scales, self.densities, strict=True)
         ]
 
@@ -119,9 +134,12 @@ class Quantile(Likelihood):
         covariance = np.minimum.outer(levels, levels) - np.outer(levels, levels)
         return np.asarray(covariance / np.outer(self.scales, self.scales))
 
-    @property
-    def matching_scales(self) -> list[float]:
-        return [level * (1 - level) / own.average for level, own in zip(self.levels, self.densities, strict=True)]
+    def matching_scales(self, response: Response) -> list[float]:
+        """A prior weight k multiplies the curvature by k, and the score's variance by k²."""
+        weight = 1.0 if response.prior is None else mean(response.prior, response.weight)
+        return [
+            weight * level * (1 - level) / own.average for level, own in zip(self.levels, self.densities, strict=True)
+        ]
 
     def start(self, response: Response) -> list[float]:
         """These are the exact minima."""
@@ -129,7 +147,9 @@ class Quantile(Likelihood):
         return list(np.quantile(gaps, self.levels, method="inverted_cdf", weights=response.weight))
 
     def units(self, response: Response) -> list[float]:
-        return super().units(response)[:1] * len(self.levels)
+        """The interquartile range, which no wild row can set."""
+        spread = float(np.ptp(quantiles(response.y, np.array([0.25, 0.75]), response.frequency)))
+        return [spread or super().units(response)[0]] * len(self.levels)
 
     @property
     def outputs(self) -> list[Output]:
@@ -155,7 +175,7 @@ class Quantile(Likelihood):
         each, n_rows, found = edf / len(self.levels), response.n_rows, []
         if thin := [level for level in self.levels if n_rows * min(level, 1 - level) < _LEAST_ROWS_BEYOND * each]:
             found.append(f"has too few rows beyond the quantile {listing(thin)} for the standard errors to be sure.")
-        on_the_fit = (np.abs(response.y - eta) <= _rounding(response.y) for eta in arguments())
+        on_the_fit = (np.abs(response.y - eta) <= _rounding(response.y, response.y - eta) for eta in arguments())
         shares = (mean(rows.astype(np.float64), response.frequency) for rows in on_the_fit)
         if max(shares) > max(0.02, 2 * each / n_rows):
             found.append("has many tied values on a fitted quantile. The standard errors assume a continuous target.")

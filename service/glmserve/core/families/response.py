@@ -57,6 +57,13 @@ class Response:
         gaps = self.y - first
         return float(first + (gaps.sum() if self.weight is None else gaps @ self.weight) / self.total_weight)
 
+    def counted(self, rows: slice, values: Floats) -> Floats:
+        """Some rows' values times their frequencies. Whatever an absent row holds is ignored."""
+        if self.frequency is None:
+            return values
+        counts = self.frequency[rows]
+        return values * counts if self.present is None else np.where(counts > 0, values * counts, 0)
+
     def repeated(self, counts: Floats | Bools) -> "Response":
         """Each row `counts` times as often. False or 0 makes a row absent."""
         return replace(self, frequency=product(self.frequency, counts.astype(np.float64)))

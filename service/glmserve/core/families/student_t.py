@@ -109,11 +109,11 @@ class StudentT(Likelihood):
         return "has tails no heavier than the normal's: ν is infinite, and this is the gaussian fit."
 
     def explain_failure(self, y: Floats, arguments: Arguments, converged: bool) -> tuple[str, Bools] | None:
-        if (found := vanishing_spread(y, np.exp(arguments[1]), converged)) is None:
+        if (found := vanishing_spread(y, self.values(arguments)[0], np.exp(arguments[1]), converged)) is None:
             return None
         residuals = np.abs(y - self.link.to_mean(arguments[0]).value)
         rows = found[1] & (residuals <= 10 * np.exp(arguments[1] / 2))
-        return f"{found[0]}. Tied targets can also cause this: give `nu` a larger value", rows
+        return f"{found[0]}. A small ν makes this likely, so try giving `nu` a value such as 4", rows
 
     def cautions(self, response: Response, arguments: Callable[[], Arguments], edf: float) -> list[tuple[str, str]]:
         if (nu := self._nu(arguments())[0]) > 2:

@@ -50,6 +50,7 @@ class Traits:
     is_discrete: bool = False
     estimates_dispersion: bool = True  # from the residuals, once the coefficients are known
     has_normal_errors: bool = False  # with one variance, so that residuals need only be scaled
+    weights_divide_dispersion: bool = False  # in the likelihood, or else they multiply each row's log of it
     is_smooth: bool = True  # whether the loss has the derivatives that Newton's method needs
     told_apart_by: Literal["class", "quantile"] | None = None  # what a coefficient of the mean's several names
     has_thresholds: bool = False  # they take the place of the intercept

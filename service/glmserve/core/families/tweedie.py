@@ -22,6 +22,7 @@ class Tweedie(Family):
     power: float = 1.5
 
     abilities = Family.abilities | {"power", "zero_probability"}
+    weights_divide_dispersion = True
     target_range = "0 or above"
 
     @property

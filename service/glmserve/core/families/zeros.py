@@ -139,7 +139,7 @@ class Inflated(_WithZeroPart):
         return super().explain_limit(part, rises)
 
     def cautions(self, response: Response, arguments: Callable[[], Arguments], edf: float) -> list[tuple[str, str]]:
-        if not 0 < total(_LOGIT.to_mean(arguments()[-1]).slope, response.frequency) < _LEAST_EXTRA_ZEROS:
+        if not 0 < total(special.expit(arguments()[-1]), response.frequency) < _LEAST_EXTRA_ZEROS:
             return []
         return [
             ("boundary", "has so few extra zeros that the weights of its `zero_model` mean little. Try without it.")

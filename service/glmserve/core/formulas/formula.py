@@ -157,7 +157,7 @@ class _Reader:
             case Chain() if "|" in node.operators:
                 raise node.mistake(
                     "'|' does not join terms. For a random intercept write random_effect(g), and for a condition "
-                    "I(a > 0 | b > 0)."
+                    "I(a > 0 | b > 0). A second part of the formula goes in `zero_model` or `dispersion_model`."
                 )
             case Call(function="expression", arguments=[inner]) if not node.options:
                 return self.basis(ExpressionSpec(type="expression", expression=variable_of(inner)))

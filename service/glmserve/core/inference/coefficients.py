@@ -166,15 +166,18 @@ class Report:
     def separation_message(self, members: Sequence[Member], n_rows: int) -> str:
         names, terms, separated = self.separated_names(members), members[0].terms, self.separated[members[0].span]
         penalty = "a Firth or ridge" if "firth" in self.solution.family.abilities else "a ridge"
+        rows, cause = counted(n_rows, "row"), "they fit {} perfectly, as when a level has only zeros"
+        if self.solution.family.has_classes:
+            cause = "they rule out some class in {}, as when a level never takes it"
         message = (
-            f"The weights of {listing(names)} are infinite: they fit {counted(n_rows, 'row')} perfectly, as when a "
-            "level has only zeros. The other weights and the predictions are their limits. Merge rare levels, drop "
+            f"The weights of {listing(names)} are infinite: {cause.format(rows)}. The other weights and the "
+            "predictions are their limits. Merge rare levels, drop "
             f"the term, or use {penalty} `penalty`."
         )
         for term in terms.terms:
             span = terms.layout.functions[term.name]
             whole = len(term.components) == 1 and term.components[0].reduced and separated[span].all()
-            if whole and separated[0] and terms.functions[span.start].level is not None:
+            if whole and span.stop > span.start and separated[0] and terms.functions[span.start].level is not None:
                 message += (
                     f" The reference level of '{term.name}' is a cause: another `reference` keeps the rest finite."
                 )

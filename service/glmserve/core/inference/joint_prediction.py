@@ -113,13 +113,22 @@ class JointPrediction(Prediction):
             reach[:] = -special.stdtrit(fit.df_residual, tail) * np.sqrt(fit.n_rows / fit.df_residual)
         if self.outputs[0].name == MEAN:
             (error, *_), of_first = self._errors
-            angle = np.nan_to_num(np.arctan2(error, np.sqrt(likelihood.variance(arguments, prior))))
+            spread = np.sqrt(likelihood.variance(arguments, prior))
+            if not likelihood.is_discrete:  # with heavy tails the variance says little of the width, or is infinite
+                spread = np.abs(self._quantiles(arguments, prior, reach, upper) - self.results[0]) / reach
+            angle = np.nan_to_num(np.arctan2(error, spread))
             side = np.sign(likelihood.link.safely(arguments[0]).slope) * (1 if upper else -1)
             moved = arguments[0] + side * reach * np.sin(angle) * of_first
             arguments[0], reach = moved.clip(*likelihood.eta_range), reach * np.cos(angle)
+        return self._quantiles(arguments, prior, reach, upper)
+
+    def _quantiles(self, arguments: Arguments, prior: Floats | None, reach: Floats, upper: bool) -> Floats:
+        """At so many normal deviates from the median."""
 
         def of_block(block: Block) -> Floats:
-            own = likelihood.distribution(in_rows(arguments, block.rows), None if prior is None else prior[block.rows])
+            own = self.likelihood.distribution(
+                in_rows(arguments, block.rows), None if prior is None else prior[block.rows]
+            )
             return own.quantile(special.ndtr(-reach[block.rows]), upper=upper)
 
         return self._answered(self.design.per_row(of_block) + (0 if prior is None else 0 * prior))

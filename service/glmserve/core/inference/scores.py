@@ -25,19 +25,17 @@ class Scores:
         self.pairs = objective.family.pairs
         self.cholesky, self.derivatives = solution.cholesky, objective.derivatives(solution.coefficients)
 
-    def _counted(self, block: Block, values: Floats) -> Floats:
-        frequency = self.response.frequency
-        return values if frequency is None else np.where(frequency[block.rows] > 0, values * frequency[block.rows], 0)
-
     def _totals(self, block: Block) -> list[Floats]:
-        return [self._counted(block, score) for score in self.derivatives(block).scores]
+        return [self.response.counted(block.rows, score) for score in self.derivatives(block).scores]
 
     def meat_of_expected(self, covariance: Floats) -> Floats:
         """Where every row's scores have this covariance, times its squared prior weight."""
         predictors, pairs, prior = self.predictors, self.predictors.all_pairs, self.response.prior
 
         def of_block(block: Block) -> list[Floats]:
-            squares = self._counted(block, np.ones(block.n_rows) if prior is None else prior[block.rows] ** 2)
+            squares = self.response.counted(
+                block.rows, np.ones(block.n_rows) if prior is None else prior[block.rows] ** 2
+            )
             return predictors.gram_sums(block, pairs[:1], lambda k, m: squares)
 
         (sums,) = self.design.sum(of_block, last=True)  # the predictors share their terms
@@ -64,8 +62,8 @@ class Scores:
             right = left if power == 2 else right
 
             def products(k: int, m: int) -> Floats:
-                return self._counted(
-                    block, left[k] * right[m] if k == m else (left[k] * right[m] + left[m] * right[k]) / 2
+                return self.response.counted(
+                    block.rows, left[k] * right[m] if k == m else (left[k] * right[m] + left[m] * right[k]) / 2
                 )
 
             n_exact = np.count_nonzero(is_exact if present is None else is_exact & present[block.rows])
@@ -89,6 +87,7 @@ class Scores:
                 curvature[:, k, m] = curvature[:, m, k] = np.nan_to_num(own[rows])
             room = np.eye(n) - curvature @ covariance.transpose(2, 0, 1)
             is_exact = np.abs(np.linalg.det(room)) < _LEAST_ROOM
+            is_exact[is_exact] = np.linalg.svd(room[is_exact], compute_uv=False)[:, -1] < _LEAST_ROOM
             room[is_exact] = np.eye(n)
             scores = np.array([own[rows] for own in values[:n]]).T
             result[:, rows] = np.where(is_exact, np.nan, np.linalg.solve(room, scores[..., None])[..., 0].T)

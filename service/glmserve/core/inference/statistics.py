@@ -62,7 +62,7 @@ def statistics(solution: Solution, target: Target, method: Method, terms: Terms)
         null_model(response, family, terms.has_intercept).deviance,
         sum(part == MEAN for part, _ in family.predictors),
     )
-    df = n_rows * n_means - solution.edf
+    df = n_rows * n_means - solution.edf if family.has_classes else n_rows - solution.edf / n_means
     if isinstance(family, Likelihood):
         figures = _of_several_predictors(solution, family, terms, baseline)
     else:

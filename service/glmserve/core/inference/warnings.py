@@ -5,11 +5,13 @@ from functools import partial
 import numpy as np
 from scipy import special
 
+from glmserve.core.bases.factors import Factor
 from glmserve.core.design.design import Design
 from glmserve.core.design.terms import Terms
-from glmserve.core.errors import Notice, counted, notice, quote
+from glmserve.core.errors import Notice, counted, listing, notice, quote
 from glmserve.core.families.base import Family
 from glmserve.core.families.likelihood import Likelihood
+from glmserve.core.families.traits import DISPERSION
 from glmserve.core.families.tweedie import POWER_BOUNDS
 from glmserve.core.frame import Frame
 from glmserve.core.inference.coefficients import Report
@@ -32,11 +34,17 @@ def fit_notices(
         objective = (solution.separation and objective.without(solution.separation)) or objective
         cautions = family.cautions(target.response, lambda: objective.arguments(solution.coefficients), solution.edf)
         found = [(code, f"{name} {rest}") for code, rest in cautions]
+    found += _lone_levels(terms, design, target)
     if solution.is_tied:
         message = f"Other weights fit {name} exactly as well, as when rows are tied. These lie amid them all."
         found.append(("not_unique", message))
     if figures["null_deviance"] is None:
-        found.append(("no_null_model", f"The null model of {name} gives no valid mean, so it has no deviance."))
+        found.append(
+            (
+                "no_null_model",
+                f"The null model of {name} has no valid, finite fit, so it has no deviance.",
+            )
+        )
     if solution.on_boundary:
         message = (
             f"Some fitted means of {name} lie on the edge of their range, so the standard errors and p-values cannot "
@@ -58,6 +66,23 @@ def fit_notices(
         )
     found += [caution for own in (terms, *terms.parts.values()) for caution in _missing_terms(own)]
     return [notice(code, message, columns=[target.name]) for code, message in found]
+
+
+def _lone_levels(terms: Terms, design: Design, target: Target) -> list[tuple[str, str]]:
+    """The likelihood is then unbounded, even if the search has found a maximum on the way."""
+    own, found = terms.parts.get(DISPERSION), []
+    for term in own.terms if own else ():
+        if own and len(term.components) == 1 and isinstance(basis := own.bases[term.components[0].basis], Factor):
+            (codes,) = design.inputs[terms.basis_places(DISPERSION)[term.components[0].basis]]
+            lone = np.flatnonzero(np.bincount(codes, target.response.frequency, basis.size) == 1)
+            if len(lone) and not basis.penalties:
+                message = (
+                    f"One row cannot show a spread, and {quote(term.name)} is "
+                    f"{listing([basis.levels[i] for i in lone])} "
+                    "in just one. Merge such levels in the `dispersion_model`."
+                )
+                found.append(("unreliable_errors", message))
+    return found
 
 
 def _missing_terms(terms: Terms) -> list[tuple[str, str]]:

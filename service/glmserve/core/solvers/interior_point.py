@@ -16,7 +16,7 @@ from glmserve.core.design.design import Design
 from glmserve.core.solvers.factorisation import Cholesky, by_cholesky
 
 EXACT = 1e-11
-_MOST_STEPS = 150
+_MOST_STEPS = 600  # most fits take under 30, and those with very uneven weights some hundreds
 # A step goes this share of the way to the nearest bound.
 _TO_THE_BOUND = 0.9995
 # Rounding may end the search once the gap is below this share of a typical residual.

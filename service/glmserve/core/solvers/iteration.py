@@ -21,6 +21,8 @@ from glmserve.core.solvers.starts import Start, find_start
 _PATIENCE_AT_BOUNDARY = 20
 # An optimum this near to the edge, as a share of a typical η, may lie on it.
 _AT_THE_EDGE = 1e-5
+# A loss with corners can go back and forth between two fits for ever, and either will do.
+_TURNS_WITH_CORNERS = 25
 
 
 class CompleteSeparationError(Exception):
@@ -67,6 +69,8 @@ def iterate(
     with progress.stage(0.1, 0.4 if tuners else 1):
         solution = search(objective, start, None)
     for turn in range(100):
+        if turn == _TURNS_WITH_CORNERS and not objective.family.is_smooth:
+            return objective, solution
         tuned = objective
         for tuner in tuners:
             tuned = tuner(tuned, solution) or tuned
@@ -75,9 +79,9 @@ def iterate(
         cholesky = solution.cholesky if tuned.penalty is objective.penalty else None
         with progress.stage(1 - 0.6 * 0.7**turn, 1 - 0.6 * 0.7 ** (turn + 1)):
             objective, solution = tuned, search(tuned, Start(solution.coefficients, cholesky), solution)
-    raise objective.controls.not_converged(
-        "θ, the power or a smoothness did not settle", "Give `theta` or `power` a value, or use fewer or smaller terms."
-    )
+    given = [f"Give `{name}` a value. " for name in ("theta", "power") if name in objective.family.abilities]
+    cause = f"{'θ, the power or ' * len(given)}a smoothness did not settle"
+    raise objective.controls.not_converged(cause, f"{''.join(given)}Use fewer or smaller terms.")
 
 
 class _Search:
@@ -89,7 +93,7 @@ class _Search:
         self.aliasing: NullSpace | None = earlier.aliasing if earlier else None
         self.separation: Separation | None = None
         self.factoriser = objective.factoriser(self.aliasing)
-        if earlier and earlier.separation:
+        if earlier and earlier.separation and earlier.separation.is_proved:
             self._set_aside(earlier.separation)
 
     def run(self, start: Start) -> Solution:
@@ -140,7 +144,9 @@ class _Search:
     def _set_aside(self, new: Separation) -> None:
         if self.separation is not None:
             directions = np.hstack([self.separation.directions, new.directions])
-            new = Separation(self.separation.rows | new.rows, directions, new.null)
+            new = Separation(
+                self.separation.rows | new.rows, directions, new.null, self.separation.is_proved and new.is_proved
+            )
         if (rest := self.whole.without(new)) is None:
             raise CompleteSeparationError(new.directions @ 0.1 ** np.arange(new.directions.shape[1]))
         self.aliasing = self.aliasing or self.factoriser.null

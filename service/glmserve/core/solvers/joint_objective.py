@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,8 @@ _LEAST_EIGENVALUE = 1e-9
 _NEGLIGIBLE = 1e-8
 # At a true optimum, a further step moves no predictor by this many of its units.
 _STILL_MOVING = 0.05
+# The step of a central difference, in a predictor's units.
+_DIFFERENCE = 1e-4
 
 
 class _JointFactoriser(Factoriser):
@@ -139,13 +142,6 @@ class JointObjective(Objective):
             y[block.rows], arguments(block), None if prior is None else prior[block.rows]
         )
 
-    def _counted(self, block: Block, values: Floats) -> Floats:
-        """Times each row's frequency. Whatever an absent row holds is ignored."""
-        if (frequency := self.response.frequency) is None:
-            return values
-        counts = frequency[block.rows]
-        return values * counts if self.response.present is None else np.where(counts > 0, values * counts, 0)
-
     def unpenalised(self, coefficients: Floats, curvature: Curvature | None) -> Point:
         predictors, derivatives, prior = self.predictors, self.derivatives(coefficients), self.response.prior
         pairs, n = self.family.pairs if curvature else [], len(predictors.members)
@@ -155,9 +151,11 @@ class JointObjective(Objective):
             if self.held_out is not None:
                 counts = self.held_out[block.rows] / (1 if prior is None else prior[block.rows])
                 held_out = float(np.where(counts > 0, rows.deviance, 0) @ counts)
-            sums = predictors.sums(block, [self._counted(block, score) for score in rows.scores])
-            grams = predictors.gram_sums(block, pairs, lambda k, m: self._counted(block, rows.curvature(k, m)))
-            return [float(self._counted(block, rows.deviance).sum()), held_out, *sums, *grams]
+            sums = predictors.sums(block, [self.response.counted(block.rows, score) for score in rows.scores])
+            grams = predictors.gram_sums(
+                block, pairs, lambda k, m: self.response.counted(block.rows, rows.curvature(k, m))
+            )
+            return [float(self.response.counted(block.rows, rows.deviance).sum()), held_out, *sums, *grams]
 
         deviance, held_out, *sums = self.design.sum(of_block)
         gram = predictors.assembled(self.design, pairs, sums[n:]) if curvature else None
@@ -198,18 +196,42 @@ class JointObjective(Objective):
 
         def of_block(block: Block) -> list[Floats]:
             curvature = derivatives(block).curvature
-            own = (self._counted(block, np.broadcast_to(curvature(k, k), block.n_rows)) for k in range(len(members)))
+            own = (
+                self.response.counted(block.rows, np.broadcast_to(curvature(k, k), block.n_rows))
+                for k in range(len(members))
+            )
             return list(map(block.squares, own))
 
         squares = map(layout.squares_to_functions, self.design.sum(of_block))
         return np.concatenate([np.abs(own[member.columns]) for own, member in zip(squares, members, strict=True)])
 
+    def determinant_slope(self, coefficients: Floats, root: Floats) -> Floats | None:
+        """Xᵀ·tr(C·∂W/∂η), with C the covariance of a row's predictors and W its curvature.
+
+        Without it, nothing in the criterion would stop a smooth dispersion from closing in on a few rows.
+        """
+        family, n = self.family, len(self.predictors.members)
+        if family.is_concave:
+            return None
+        arguments, traces = self.arguments(coefficients), np.zeros((n, self.design.n_rows))
+        for rows, covariance in self.predictors.covariances(self.design, root):
+            own, here = self.response.take(rows), in_rows(arguments, rows)
+            for along, sign in product(range(n), (-1, 1)):
+                shifts = family.arguments(list(sign * _DIFFERENCE * self._units[along] * np.eye(n)[along, :, None]))
+                moved = family.derivatives(own.y, [a + b for a, b in zip(here, shifts, strict=True)], own.prior)
+                trace = sum((2 - (k == m)) * covariance[k, m] * moved.curvature(k, m) for k, m in family.pairs)
+                traces[along, rows] += trace * (sign / (2 * _DIFFERENCE * self._units[along]))
+        counted = self.response.counted
+        return self.predictors.gathered(
+            self.design.sum(lambda b: self.predictors.sums(b, [counted(b.rows, own[b.rows]) for own in traces]))
+        )
+
     def room(self, coefficients: Floats, step: Floats) -> float:
         if self.family.is_concave:
             return np.inf
-        is_free = self.units == 1
-        longest = max(_LONGEST_STEP, np.abs(coefficients[is_free]).max(initial=0) / 2)
-        return float(longest / np.abs(step[is_free]).max(initial=1e-300))
+        is_unit_free = self.units == 1
+        longest = max(_LONGEST_STEP, np.abs(coefficients[is_unit_free]).max(initial=0) / 2)
+        return float(longest / np.abs(step[is_unit_free]).max(initial=1e-300))
 
     def find_separation(self, point: Point, step: Floats) -> Separation | None:
         """Where a row only levels off along the direction, the limit must prove as good as the point."""
@@ -217,10 +239,10 @@ class JointObjective(Objective):
         negligible = _NEGLIGIBLE * self.size(point.loss)
         found = search.find(step / self.units, self.free, is_settled=float(step @ point.score) <= negligible)
         if found is None or found.is_proved:
-            return found and found.separation
+            return found
         earlier = () if self.directions is None else (self.directions,)
-        limit = replace(self, directions=np.hstack([*earlier, found.separation.directions])).at(point.coefficients)
-        return found.separation if -negligible / 100 <= point.loss - limit.loss <= 10 * negligible else None
+        limit = replace(self, directions=np.hstack([*earlier, found.directions])).at(point.coefficients)
+        return found if -negligible / 100 <= point.loss - limit.loss <= 10 * negligible else None
 
     def without(self, separation: Separation) -> "JointObjective | None":
         if len(separation.null.aliased) == self.n_coefficients:

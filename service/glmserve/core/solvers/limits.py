@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations_with_replacement
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -31,13 +31,6 @@ _MOST_ROUNDS = 20
 _Tests = Sequence[Sequence[Floats]]
 
 
-class Limit(NamedTuple):
-    """`is_proved` says that no row loses along the direction, so that it leads to the optimum from anywhere."""
-
-    separation: Separation
-    is_proved: bool
-
-
 def _move(margin: Margin, etas: Sequence[Floats]) -> tuple[Floats, Array]:
     """How far a margin goes, and what that leads to."""
     move = np.asarray(sum(factor * etas[k] for k, factor in margin.combination.items()))
@@ -58,7 +51,7 @@ class LimitSearch:
     def _earlier(self) -> list[list[Floats]]:
         return [] if self.earlier is None else list(map(self.predictors.stored, self.earlier.T))
 
-    def find(self, step: Floats, free: Ints, *, is_settled: bool) -> Limit | None:
+    def find(self, step: Floats, free: Ints, *, is_settled: bool) -> Separation | None:
         """Near a Newton step, among the `free` coefficients. An unproved limit is sought only if `is_settled`."""
         against, largest = np.max(list(self.design.map(lambda block: self._extremes(block, step))), axis=0)
         if not largest > _CLEAR_LEAD * against:
@@ -75,7 +68,7 @@ class LimitSearch:
             tests, n_before = [*tests, self.predictors.stored(direction)], n_escaping
             rows, n_escaping, is_proved = self._escaping(tests)
             if n_escaping == n_before:
-                return Limit(Separation(rows, direction[:, None], null), is_proved)
+                return Separation(rows, direction[:, None], null, is_proved)
         return None
 
     def _states(self, block: Block, tests: _Tests) -> Iterator[tuple[Margin, Bools, Array]]:

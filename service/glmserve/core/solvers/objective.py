@@ -146,6 +146,10 @@ class Objective:
         """A Hessian, or if it curves downwards in some direction, one like it that does not."""
         return gram
 
+    def determinant_slope(self, coefficients: Floats, root: Floats) -> Floats | None:
+        """The gradient of the Hessian's log determinant, whose inverse is root·rootᵀ, where REML is to follow it."""
+        return None
+
     def room(self, coefficients: Floats, step: Floats) -> float:
         """The multiple of `step` beyond which it should not be followed."""
         return np.inf

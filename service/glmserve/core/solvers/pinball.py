@@ -49,7 +49,7 @@ def by_interior_point(objective: Objective, start: Start, earlier: Solution | No
 
     family = family.calibrated(list(scales), densities)
     if objective.penalty is None:  # the scales then change nothing but the checks
-        family = family.calibrated(family.matching_scales, densities)
+        family = family.calibrated(family.matching_scales(response), densities)
     objective = replace(objective, family=family)
     point = objective.at(found, "observed")
     if point.gram is None or (cholesky := by_cholesky(point.gram + penalty, kept)) is None:
@@ -71,9 +71,10 @@ def rescaled(objective: Objective, solution: Solution) -> Objective | None:
     """A tuner, which puts each quantile's loss on the scale of a likelihood, as REML needs."""
     family = solution.family
     assert isinstance(family, Quantile)
-    if np.abs(np.log(family.matching_scales / family.scales)).max() < np.log(_SCALE_SLACK):
+    scales = family.matching_scales(objective.response)
+    if np.abs(np.log(scales / family.scales)).max() < np.log(_SCALE_SLACK):
         return None
-    return replace(objective, family=family.calibrated(family.matching_scales, family.densities))
+    return replace(objective, family=family.calibrated(scales, family.densities))
 
 
 def _of_rows(whole: Programme, rows: Ints) -> Programme:

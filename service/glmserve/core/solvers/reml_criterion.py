@@ -34,6 +34,8 @@ class Criterion:
 
     D is the penalised sum of squares. An unknown φ is profiled out, which turns D/φ into (n - unpenalised)·log D.
     S is diagonal in the coefficients that `mapping` gives, and each row of `table` is one smoothness's part of it.
+    Where the objective says how log|XᵀWX + S| moves with the fit, that is added to first order, and the search then
+    settles at the optimum of Laplace's approximation.
     """
 
     def __init__(
@@ -50,6 +52,7 @@ class Criterion:
         self._kept = np.flatnonzero(solution.cholesky.root.any(axis=1))
         # At the fit, the score of the data balances the pull of the penalty.
         self._score = objective.penalty.value_and_pull(solution.coefficients)[1]
+        self._slope = objective.determinant_slope(solution.coefficients, solution.cholesky.root)
         self._df_residual = max(objective.response.n_rows - (len(self._kept) - table.shape[1]), 1)
         # At a known dispersion only the changes in the squares matter, and a family need not say what they are.
         self._least_squares = -np.inf if dispersion else max(_LEAST_SQUARES_SHARE * objective.magnitude, TINY)
@@ -67,8 +70,14 @@ class Criterion:
         squares = max(float(unpenalised + strengths @ coefficients**2), self._least_squares)
         value = float(self._misfit(squares) + cholesky.log_determinant - np.log(strengths).sum())
         covariance = root @ root.T
-        derivatives = self._derivatives(parts, coefficients, covariance, squares)
-        return Evaluation(logs, value, *derivatives, squares, coefficients, covariance)
+        gradient, hessian, df_removed = self._derivatives(parts, coefficients, covariance, squares)
+        if self._slope is not None:
+            # A log smoothness moves the coefficients by -(XᵀWX + S)⁻¹Sₖβ.
+            lever = self._mapping @ cholesky.solve(self._slope)
+            change, bend = -(parts * coefficients) @ lever, (parts * lever) @ covariance @ (parts * coefficients).T
+            value, gradient = value + float(self._slope @ step), gradient + change
+            hessian += np.diag(change) + bend + bend.T
+        return Evaluation(logs, value, gradient, hessian, df_removed, squares, coefficients, covariance)
 
     def changes_along(self, point: Evaluation, which: int, logs: Floats) -> Floats:
         """How much the value would change if one log smoothness alone moved to each of `logs`.

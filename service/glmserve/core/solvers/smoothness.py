@@ -10,6 +10,7 @@ from scipy.linalg import null_space
 
 from glmserve.core.arrays import Floats, Ints, kron
 from glmserve.core.bases.factors import Factor
+from glmserve.core.families.base import Family
 from glmserve.core.solvers.damping import damped
 from glmserve.core.solvers.factorisation import by_cholesky
 from glmserve.core.solvers.objective import Objective, Point
@@ -21,6 +22,7 @@ from glmserve.core.solvers.solution import Solution
 
 _REACH = 25.0  # how far a log smoothness may go from its first guess, by when the term is all or nothing
 _SETTLED_DF = 2e-3  # the least change in a term's degrees of freedom that is worth another fit
+_WARY_STEP = 3.0  # the most by which a wary search lowers a log smoothness between two fits
 _MOST_LEAPS = 3  # each of two valleys can look the deeper in the other's working problem
 
 
@@ -82,6 +84,16 @@ class Reml:
         sizes = [len(r.values) * np.median(r.values * units[r.functions]) for r in self.roughnesses]
         self.logs = -np.log(30 * np.array(sizes))
         self.bounds, self.n_leaps = Bounds(self.logs - _REACH, self.logs + _REACH), 0
+        # A rough curve can pass through rows whose variance, or whose distance from a quantile, then runs to 0. Such
+        # a search begins with nearly straight curves, and lets them loose by degrees.
+        self.is_wary = not (
+            isinstance(objective.family, Family) or (objective.family.is_concave and objective.family.is_smooth)
+        )
+        if self.is_wary:
+            self.logs = np.log(30) - np.log(
+                [len(r.values) * np.min(r.values * units[r.functions]) for r in self.roughnesses]
+            )
+            self.logs = self.logs.clip(*self.bounds)
         self.stride, self.last_change = np.ones(len(sizes)), np.zeros(len(sizes))
 
     def penalty(self) -> Penalty:
@@ -92,8 +104,10 @@ class Reml:
         criterion = Criterion(objective, solution, self.mapping, self.table, self.dispersion)
         if (current := criterion.at(self.logs)) is None:
             return None
-        best = descend(criterion, current, self.bounds)
-        if not (self._move_towards(best, current) or self._leave_valley(criterion, best)):
+        low = np.maximum(self.bounds.low, self.logs - _WARY_STEP) if self.is_wary else self.bounds.low
+        bounds = self.bounds._replace(low=low)
+        best = descend(criterion, current, bounds)
+        if not (self._move_towards(best, current) or self._leave_valley(criterion, best, bounds)):
             return None
         return replace(objective, penalty=self.penalty())
 
@@ -106,8 +120,8 @@ class Reml:
         self.logs, self.last_change = self.logs + self.stride * (best.logs - self.logs), change
         return True
 
-    def _leave_valley(self, criterion: Criterion, bottom: Evaluation) -> bool:
-        if self.n_leaps == _MOST_LEAPS or (deeper := deeper_valley(criterion, bottom, self.bounds)) is None:
+    def _leave_valley(self, criterion: Criterion, bottom: Evaluation, bounds: Bounds) -> bool:
+        if self.n_leaps == _MOST_LEAPS or (deeper := deeper_valley(criterion, bottom, bounds)) is None:
             return False
         self.logs, self.n_leaps = deeper.logs, self.n_leaps + 1
         self.stride, self.last_change = np.ones(len(self.logs)), np.zeros(len(self.logs))

@@ -23,6 +23,7 @@ class Separation:
     rows: Bools
     directions: Floats
     null: NullSpace
+    is_proved: bool = True  # no row loses along the directions, so they hold whatever the penalty or θ
 
 
 class PathPoint(TypedDict):

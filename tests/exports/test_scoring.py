@@ -234,6 +234,6 @@ def test_a_mean_beside_a_modelled_spread(agrees):
     [("poisson", "inflated"), ("poisson", "hurdle"), ("negative_binomial", "hurdle"), ("gamma", "hurdle")],
 )
 def test_zeros_with_limits(agrees, family, kind):
-    training = TRAINING.assign(y=(TRAINING.h != "b") * TRAINING.flag * TRAINING.k**2)
+    training = TRAINING.assign(y=(TRAINING.h != "b") * TRAINING.flag * np.ceil(TRAINING.k**2 * TRAINING.u))
     zero = {"type": kind, "formula": "~ h + x + offset(u)"}
     assert (agrees(training, formula="y ~ z + h", family=family, exposure="u", zero_model=zero) == 0).any()

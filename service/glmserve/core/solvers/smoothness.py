@@ -23,6 +23,7 @@ from glmserve.core.solvers.solution import Solution
 _REACH = 25.0  # how far a log smoothness may go from its first guess, by when the term is all or nothing
 _SETTLED_DF = 2e-3  # the least change in a term's degrees of freedom that is worth another fit
 _WARY_STEP = 3.0  # the most by which a wary search lowers a log smoothness between two fits
+_LEAST_WARY_STRIDE = 0.1
 _MOST_LEAPS = 3  # each of two valleys can look the deeper in the other's working problem
 
 
@@ -115,6 +116,11 @@ class Reml:
         """Refitting moves the working problem, so a smoothness can overshoot back and forth. It is then slowed."""
         change = best.df_removed - current.df_removed
         self.stride[(change * self.last_change < 0) & (np.abs(change) > np.abs(self.last_change) / 2)] /= 2
+        if self.is_wary and (is_shaky := self.stride < _LEAST_WARY_STRIDE).any():
+            # The fit is about to close in on a few rows, where the criterion has no optimum. Stay clear of that.
+            low = np.where(is_shaky, np.minimum(self.logs + 1, self.bounds.high), self.bounds.low)
+            self.bounds, self.logs, self.stride[is_shaky] = self.bounds._replace(low=low), np.maximum(self.logs, low), 1
+            return True
         if np.abs(change * self.stride).max() < _SETTLED_DF:
             return False
         self.logs, self.last_change = self.logs + self.stride * (best.logs - self.logs), change

@@ -65,6 +65,20 @@ def _coefficients(title: str, part: Mapping[str, Any]) -> list[str]:
     return ["", f"{title}:", *_table(rows), *[f"… and {n_more:,} more"] * (n_more > 0), *smooths]
 
 
+def _groups(fit: Mapping[str, Any]) -> list[str]:
+    rows = [["", "Levels", "Effect", "Std. Dev.", "Correlations"]]
+    for own in fit.get("random_effects", ()):
+        for place, (name, deviation) in enumerate(own["std_deviations"].items()):
+            with_earlier = [own["correlations"].get(f"{other}:{name}", "") for other in own["std_deviations"]][:place]
+            correlations = " ".join(_figure(value, 3) for value in with_earlier if value != "")
+            lead = ["", ""] if place else [own["name"], f"{own['n_levels']:,}"]
+            rows.append([*lead, name, _figure(deviation), correlations])
+    stages = [
+        f"First stage of {printable(own['name'])}: F {_figure(own['statistic'])}" for own in fit.get("first_stage", ())
+    ]
+    return ["", "Random effects:", *_table(rows)] if len(rows) > 1 else [""] * bool(stages) + stages
+
+
 def of_model(model: Mapping[str, Any]) -> str:
     spec = model["spec"]
     terms = " + ".join(term["name"] for term in model["terms"] if "part" not in term) or "1"
@@ -82,6 +96,7 @@ def of_model(model: Mapping[str, Any]) -> str:
         lines += _coefficients("Thresholds", {"coefficients": fit["thresholds"]}) if "thresholds" in fit else []
         for name, part in fit.get("parts", {}).items():
             lines += _coefficients(_PARTS.get(name, name.capitalize()), part)
+        lines += _groups(fit)
         lines += [
             "",
             f"Null deviance: {_figure(figures['null_deviance'])} on {figures['n_rows']:,} rows",

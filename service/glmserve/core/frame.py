@@ -128,7 +128,7 @@ class Frame:
             raise RefusalError(
                 "invalid_request",
                 f"The grouping {quote(grouping)} is arithmetic. A grouping is one column, a call, or the cells of two "
-                "columns, written a:b. Nested random effects are random_effect(a) + random_effect(a:b). If you do "
+                "columns, written a:b. Nested random effects are (1 | a/b). If you do "
                 "mean the arithmetic, put it inside I().",
             )
 

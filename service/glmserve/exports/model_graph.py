@@ -9,6 +9,8 @@ import numpy as np
 from glmserve.core import graph
 from glmserve.core.arrays import Floats
 from glmserve.core.bases.base import Form
+from glmserve.core.design.layout import Layout
+from glmserve.core.design.term import Component
 from glmserve.core.errors import RefusalError
 from glmserve.core.expressions.description import Describer
 from glmserve.core.expressions.syntax import parse
@@ -16,6 +18,7 @@ from glmserve.core.families.likelihood import FAR, Likelihood
 from glmserve.core.families.traits import MEAN
 from glmserve.core.frame import columns_behind
 from glmserve.core.graph import Described, Node, Value, where
+from glmserve.core.inference.effects_in_rows import absorbed_probes
 from glmserve.core.inference.fit import Fit
 from glmserve.core.limits import Limits
 from glmserve.core.solvers.predictors import Predictors
@@ -46,6 +49,10 @@ class ModelGraph:
         if isinstance(fit.family, Likelihood):
             for (name, key, _), node in zip(fit.family.outputs, self._outputs(fit, fit.family), strict=True):
                 yield f"{target}.{name}" + ("" if key is None else f".{key}"), graph.provided(known, node)
+        elif self._model.terms.absorbs:
+            for probe, tables in absorbed_probes(fit):
+                known.append(abs(graph.total([*self._etas(fit, probe), *self._effects(tables)])) <= 1)
+            yield f"{target}.mean", self._mean(fit, known)
         else:
             known += [abs(probe) <= 1 for column in fit.aliased_probes.T for probe in self._etas(fit, column)]
             yield f"{target}.mean", self._mean(fit, known)
@@ -56,9 +63,22 @@ class ModelGraph:
         offsets = [] if offset is None else [self._values[offset].node]
         return offsets + ([graph.log(self._values[spec.exposure].node)] if spec.exposure and part == MEAN else [])
 
+    def _added(self, fit: Fit, part: str) -> list[Node]:
+        return self._offsets(part) + (self._effects([own.values for own in fit.effects]) if part == MEAN else [])
+
+    def _effects(self, tables: Sequence[Floats]) -> list[Node]:
+        """Each of a grouping's terms, times its factor, is a term like any other."""
+        bases, addends = self._model.terms.bases, []
+        for grouping, table in zip(self._model.terms.groupings, tables, strict=True):
+            factor = Component(basis=grouping.basis, name="", reduced=False, form="raw")
+            products = [term.model_copy(update={"components": [factor, *term.components]}) for term in grouping.terms]
+            layout = Layout(bases, products)
+            addends += self._addends(layout, layout.to_stored(table.T.ravel()))
+        return addends
+
     def _mean(self, fit: Fit, known: list[Node]) -> Node:
         link, (low, high) = fit.family.link, fit.family.eta_range
-        eta = graph.total([*self._etas(fit, fit.coefficients), *self._offsets(MEAN)])
+        eta = graph.total([*self._etas(fit, fit.coefficients), *self._added(fit, MEAN)])
         high = min(high, 709) if link.name == "log" else high
         within = [eta >= low] * bool(low > -np.inf) + [eta <= high] * bool(high < np.inf)
         mean = graph.provided(within, link.described(eta))
@@ -74,7 +94,10 @@ class ModelGraph:
 
     def _outputs(self, fit: Fit, likelihood: Likelihood) -> list[Node]:
         pairs = zip(self._etas(fit, fit.coefficients), likelihood.predictors, strict=True)
-        etas, (low, high) = [graph.total([eta, *self._offsets(part)]) for eta, (part, _) in pairs], likelihood.eta_range
+        etas, (low, high) = (
+            [graph.total([eta, *self._added(fit, part)]) for eta, (part, _) in pairs],
+            likelihood.eta_range,
+        )
         valid = [
             *map(graph.is_finite, etas),
             *[etas[0] >= low] * bool(low > -np.inf),
@@ -96,21 +119,20 @@ class ModelGraph:
 
     def _etas(self, fit: Fit, coefficients: Floats) -> list[Node]:
         """One for each linear predictor that the conditioned coefficients hold."""
-        layout, etas = self._model.terms.joint.layout, []
-        for stored in Predictors(self._model.terms, fit.family).stored(coefficients):
-            addends = []
-            for slot in sorted(layout.slots.values(), key=lambda slot: slot.functions.start):
-                factors = [
-                    factor for part in reversed(slot.nesting) for factor in self._described(part.basis, part.form)
-                ]
-                self._count(prod(factor.n_pieces * len(factor.values) for factor in factors))
-                index = None
-                for factor in factors:
-                    if factor.piece is not None:
-                        index = factor.piece if index is None else index * factor.n_pieces + factor.piece
-                addends.append(_combined(factors, index, stored[slot.stored][None]))
-            etas.append(graph.total(addends))
-        return etas
+        layout, each = self._model.terms.joint.layout, Predictors(self._model.terms, fit.family).stored(coefficients)
+        return [graph.total(self._addends(layout, stored)) for stored in each]
+
+    def _addends(self, layout: Layout, stored: Floats) -> list[Node]:
+        addends = []
+        for slot in sorted(layout.slots.values(), key=lambda slot: slot.functions.start):
+            factors = [factor for part in reversed(slot.nesting) for factor in self._described(part.basis, part.form)]
+            self._count(prod(factor.n_pieces * len(factor.values) for factor in factors))
+            index = None
+            for factor in factors:
+                if factor.piece is not None:
+                    index = factor.piece if index is None else index * factor.n_pieces + factor.piece
+            addends.append(_combined(factors, index, stored[slot.stored][None]))
+        return addends
 
     def _count(self, n_numbers: int) -> None:
         self._size += n_numbers

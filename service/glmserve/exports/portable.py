@@ -9,9 +9,11 @@ from pydantic import TypeAdapter, ValidationError
 
 from glmserve.core.arrays import Floats
 from glmserve.core.bases.base import Band, require
+from glmserve.core.bases.linear import Linear
 from glmserve.core.bases.registry import MOST_PARTS
 from glmserve.core.columns import Column
 from glmserve.core.design.design import Design
+from glmserve.core.design.group_plans import MOST_FUNCTIONS
 from glmserve.core.design.layout import stored_size
 from glmserve.core.design.terms import Terms
 from glmserve.core.errors import RefusalError, quote
@@ -30,6 +32,7 @@ from glmserve.schemas.fit import MOST_CLASSES, Model
 from glmserve.schemas.stored import FORMAT, StoredModel, upgraded
 
 _MOST_MODEL_PARTS = 8
+_UNUSED = Linear(inputs=[""], center=0, spread=1)
 
 
 def as_json(model: StoredModel, reply: bytes) -> bytes:
@@ -62,11 +65,14 @@ def from_json(export: ExportedModel, limits: Limits) -> tuple[StoredModel, Model
             given := upgraded(export.model, export.version), context=_array, extra="forbid"
         )
         require(len(model.terms.parts) <= _MOST_MODEL_PARTS, "the model has too many parts")
-        require(not any(own.parts for own in model.terms.parts.values()), "a part has parts of its own")
+        require(
+            not any(own.parts or own.groupings for own in model.terms.parts.values()), "a part has parts of its own"
+        )
         for own in (model.terms, *model.terms.parts.values()):
             _check_terms(own, limits)
         for fit in model.fits.values():
             _check_fit(fit, model)
+            _check_effects(fit, model.terms)
         _check_names(model, reply, limits)
         for fit in model.fits.values():
             _check_coefficients(fit, model.terms)
@@ -94,9 +100,10 @@ def _check_terms(terms: Terms, limits: Limits) -> None:
     limits.check("max_terms", len(terms.terms) - 1, "The model has {} terms")
     require(len({term.name for term in terms.terms}) == len(terms.terms) > 0, "terms need different names")
     require(all(term.components for term in terms.terms[1:]), "only the first term can be the intercept")
-    for basis in terms.bases:
+    factors = {grouping.basis for grouping in terms.groupings}
+    for place, basis in enumerate(terms.bases):
         require(len(basis.inputs) > 0, "a basis needs an input")
-        limits.check("max_design_columns", basis.checked_size(), "A basis has {} functions")
+        limits.check("max_design_columns", basis.checked_size() * (place not in factors), "A basis has {} functions")
         limits.check("memory_limit", 32 * basis.checked_size() ** 2 * basis.centres, "A basis needs {} of memory")
         for form in ("raw", "scaled", "centred"):
             values = basis.evaluate([np.zeros(1, int if basis.has_levels else float) for _ in basis.inputs], form)
@@ -112,6 +119,17 @@ def _check_terms(terms: Terms, limits: Limits) -> None:
     require(terms.layout.n_functions > 0, "the model has no functions")
     first_levels = [[np.zeros(1, int if basis.has_levels else float) for _ in basis.inputs] for basis in terms.bases]
     Design(terms.layout, first_levels, 1).times(np.ones(terms.layout.n_functions))
+    limits.check("max_terms", len(terms.groupings), "The model has {} groupings")
+    require(len({own.is_random for own in terms.groupings}) < 2, "absorbed and random effects cannot go together")
+    require(terms.has_intercept or not terms.absorbs, "absorbed effects need an intercept")
+    for grouping in terms.groupings:
+        kind = terms.bases[grouping.basis].kind if grouping.basis >= 0 else None
+        require(kind == ("random_effect" if grouping.is_random else "categorical"), "a grouping names no factor")
+        used = [part.basis for term in grouping.terms for part in term.components]
+        require(not (factors & {*used}) and (grouping.is_random or not used), "a grouping's terms do not suit it")
+        bases = [terms.bases[place] if place in used else _UNUSED for place in range(len(terms.bases))]
+        _check_terms(own := Terms(bases=bases, terms=grouping.terms), limits)
+        require(own.layout.n_functions == len(grouping.functions) <= MOST_FUNCTIONS, "a grouping's functions differ")
 
 
 def _check_names(model: StoredModel, reply: Model, limits: Limits) -> None:
@@ -139,12 +157,32 @@ def _check_names(model: StoredModel, reply: Model, limits: Limits) -> None:
     for target, fit in model.fits.items():
         predictors, tables = Predictors(model.terms, fit.family), tables_of(reply["fits"][target])
         places = np.concatenate([predictors.tables[part] for part in tables])
-        listed = [row for rows in tables.values() for row in rows]
+        groupings = {grouping.name for grouping in model.terms.groupings if grouping.is_listed}
+        listed = [row for part, rows in tables.items() for row in rows if part != MEAN or row["term"] not in groupings]
         names = [predictors.functions[place].name for place in places.tolist()]
         require([row["name"] for row in listed] == names, "the coefficients are not the model's functions")
-        shown = np.array([row["estimate"] for row in listed], np.float64)[np.argsort(places)]
-        require(shown.shape == fit.estimates.shape, "`estimates` has the wrong size")
-        require(((shown == fit.estimates) | np.isnan(shown)).all(), "the coefficients are not the model's `estimates`")
+        shown = np.array([row["estimate"] for row in listed], np.float64)
+        require(len(shown) + model.terms.absorbs == len(fit.estimates), "`estimates` has the wrong size")
+        is_same = (shown == fit.estimates[places]) | np.isnan(shown)
+        require(is_same.all(), "the coefficients are not the model's `estimates`")
+
+
+def _check_effects(fit: Fit, terms: Terms) -> None:
+    require(len(fit.effects) == len(terms.groupings), "each grouping needs its `effects`")
+    require(not terms.absorbs or "absorb" in fit.family.abilities, "this family cannot absorb effects")
+    n_roots = fit.root.shape[1]
+    require(fit.df_slopes is None or fit.df_slopes.shape[1:] == (n_roots, n_roots), "`df_slopes` has the wrong size")
+    for grouping, own in zip(terms.groupings, fit.effects, strict=True):
+        (n_levels, width), first = (terms.bases[grouping.basis].size, len(grouping.functions)), fit.effects[0]
+        shapes = [
+            (own.loadings, (n_levels, width, len(fit.coefficients))),
+            (own.variances, (n_levels, width, width)),
+            (own.shared, (n_levels, width, first.shared.shape[2])),
+            (own.probes, (n_levels, int(first.probes.size > 0))),
+            *([(np.asarray(own.covariance), (width, width))] if grouping.is_random else []),
+        ]
+        is_whole = all(array.shape == shape and np.isfinite(array).all() for array, shape in shapes)
+        require(is_whole and own.values.shape == (n_levels, width), "a grouping's `effects` are not whole")
 
 
 def _check_coefficients(fit: Fit, terms: Terms) -> None:
@@ -185,7 +223,7 @@ def _check_fit(fit: Fit, model: StoredModel) -> None:
         "a variance is negative",
     )
     for name, array in fit:
-        if isinstance(array, np.ndarray):
+        if isinstance(array, np.ndarray) and name != "df_slopes":
             stored = Fit.model_fields[name].serialization_alias or name
             n_axes = 1 if name in ("coefficients", "estimates", "smoothing") else 2
             require(

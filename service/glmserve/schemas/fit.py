@@ -6,22 +6,26 @@ from typing import Annotated, Any, Literal, NotRequired, Self
 from pydantic import Field, FiniteFloat, model_validator
 from typing_extensions import TypedDict
 
+from glmserve.core.bases.random_effect import RandomEffectSpec
 from glmserve.core.bases.registry import BasisSpec
+from glmserve.core.design.group_plans import is_grouping
+from glmserve.core.design.terms import Plan
 from glmserve.core.errors import Notice, RefusalError, listing
 from glmserve.core.families.abilities import Ability
+from glmserve.core.families.gaussian import is_least_squares
 from glmserve.core.families.links import LinkName
 from glmserve.core.families.registry import FAMILIES, FamilyName, make_family, title, why_not
 from glmserve.core.families.traits import DISPERSION, PLAIN, ZERO, Variant
 from glmserve.core.inference.covariance import MODEL_COVARIANCE, Covariance, covariance_variables
 from glmserve.core.inference.estimation import TargetFit
-from glmserve.core.inference.method import AUTO_SOLVER, Method, PenaltySpec, SolverSpec
+from glmserve.core.inference.method import AUTO_SOLVER, Instruments, Method, PenaltySpec, SolverSpec
 from glmserve.core.levels import Level, level_label
 from glmserve.core.options import Positive, Variable
 from glmserve.schemas.data import Reading, Tags, WithData, one_or_many
 from glmserve.schemas.parts import PartModel, ZeroModel
 
 Probability = Annotated[FiniteFloat, Field(gt=0, lt=1)]
-MOST_CLASSES = 100
+MOST_CLASSES, MOST_ABSORBED = 100, 10
 
 
 class FitSpec(Reading):
@@ -35,6 +39,10 @@ class FitSpec(Reading):
     """In place of `target` and `basis`: `claims ~ bs(age, df = 5) + region + offset(log(years))`."""
     intercept: bool = True
     """Whether to fit the bias weight, for the function that is 1 everywhere."""
+    absorb: Annotated[list[Variable], Field(min_length=1, max_length=MOST_ABSORBED), one_or_many(str)] | None = None
+    """Factors whose levels each get an effect that is not listed: `y ~ x | unit + year`."""
+    instruments: Instruments | None = None
+    """For least squares: `y ~ x | w ~ z1 + z2`."""
     family: FamilyName = "gaussian"
     link: LinkName | None = None
     """By default `logit` for probabilities and classes, `log` for positive targets, and else `identity`."""
@@ -99,7 +107,46 @@ class FitSpec(Reading):
             raise ValueError("a robust `covariance` does not apply to a ridge or a lasso.")
         if self._is_by_descent and self.penalty and not self.method.can_do_without_a_matrix:
             raise ValueError(f"the {self.penalty.type} `penalty` needs the `direct` solver.")
+        if problem := self.why_not_grouped():
+            raise ValueError(problem)
         return self
+
+    def why_not_grouped(self) -> str | None:
+        """What cannot go with absorbed effects, instruments or random effects, as far as those are known yet."""
+        products = [parts for own in self.basis or () for parts in own.products()]
+        is_random = self.is_marginal and any(is_grouping(Plan("", parts, 0)) for parts in products)
+        if not (self.absorb or self.instruments or is_random):
+            return None
+        parts = [part for own in products for part in own]
+        obstacles = {
+            "a `penalty`": self.penalty,
+            "a `solver` other than 'direct', or its `start`": self._is_by_descent or self.solver.start,
+            f"the {self.covariance.type} `covariance`": self.covariance.type in ("HC2", "HC3"),
+        }
+        if self.instruments:
+            what, remedy = "Instruments", "They are for least squares, with splines for curves, and HC1 or clusters."
+            obstacles[f"{title(self.family, self.variant)} under this link"] = not is_least_squares(self.method.family)
+            obstacles["a smooth or a random effect"] = any(part.is_penalised for part in parts)
+        elif self.absorb:
+            what, remedy = "Absorbed effects", "Make the factor a term of the model, or leave the other out."
+            obstacles["random effects"] = any(isinstance(part, RandomEffectSpec) for part in parts)
+            obstacles["a smooth's `shape`"] = self._has_a_shape
+        else:
+            what, remedy = "Random effects", "Leave that out. For robust errors, cluster by the grouping."
+            obstacles[f"the {self.covariance.type} `covariance`"] = self.covariance.type not in ("model", "cluster")
+        if self.absorb and (problem := why_not("absorb", self.family, self.variant)):
+            return problem
+        return next((f"{what} cannot go with {other}. {remedy}" for other, found in obstacles.items() if found), None)
+
+    @property
+    def _has_a_shape(self) -> bool:
+        specs = [own for model in (self, *self.parts.values()) for own in model.basis or ()]
+        return any(p.is_penalised and getattr(p, "shape", None) for s in specs for parts in s.products() for p in parts)
+
+    @property
+    def is_marginal(self) -> bool:
+        """Whether random effects in the mean are integrated out. If not, they are penalised terms, as smooths are."""
+        return {"likelihood", "link"} <= self.method.family.abilities and not self._has_a_shape
 
     @property
     def _is_by_descent(self) -> bool:
@@ -171,6 +218,7 @@ class FitSpec(Reading):
             self.penalty,
             self.solver,
             self.variant,
+            self.instruments,
         )
 
     @property
@@ -183,6 +231,7 @@ class FitSpec(Reading):
         """The variables that are neither targets nor inputs."""
         amounts = [variable for variable in (self.weights, self.frequency, self.trials) if variable is not None]
         folds = shrinkage.folds if (shrinkage := self.method.shrinkage) else None
+        amounts += [*(self.absorb or ()), *(self.instruments.variables if self.instruments else ())]
         return amounts + self.offsets + covariance_variables(self.covariance) + (folds.variables if folds else [])
 
 

@@ -38,6 +38,8 @@ class PredictRequest(WithData):
     """Input columns to echo, for joining."""
     unseen: Literal["error", "null", "reference"] = "error"
     """What to do with a level that the training rows did not hold."""
+    random_effects: bool = True
+    """False scores a typical group, whose random effects are 0. The rows then need not name their groups."""
 
 
 class TargetPredictions(TypedDict):

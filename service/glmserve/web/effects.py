@@ -1,7 +1,7 @@
 """What a model predicts as one input varies and the others stay as they are in a typical training row."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import repeat
 from typing import NamedTuple
@@ -45,6 +45,7 @@ class Effects:
     def __init__(self, subject: Subject) -> None:
         self._subject, terms, frame = subject, subject.terms.joint, subject.frame
         behind = [columns_behind(basis.inputs, frame.columns, frame.limits) for basis in terms.bases]
+        self._held: list[str] = []
         self._inputs_of = {
             term.name if part == MEAN else f"{term.name} ({part})": list(
                 dict.fromkeys(name for own in term.components for name in behind[places[own.basis]])
@@ -53,15 +54,26 @@ class Effects:
             for places in [subject.terms.basis_places(part)]
             for term in subject.terms.of(part).terms
         }
+        for (
+            grouping
+        ) in subject.terms.groupings:  # random effects are those of a typical group, and absorbed ones a row's
+            places = [own.basis for term in grouping.terms for own in term.components]
+            self._held += [
+                name for place in places + [grouping.basis] * (not grouping.is_random) for name in behind[place]
+            ]
         self.inputs = list(dict.fromkeys(name for names in self._inputs_of.values() for name in names))
-        self._factors = {name for name in self.inputs if frame[name].type in ("text", "boolean")}
-        self._sample = {name: frame[name].values[:: max(1, frame.n_rows // 5000) | 1] for name in self.inputs}
+        self._factors = {name for name in (*self.inputs, *self._held) if frame[name].type in ("text", "boolean")}
+        self._sample = {
+            name: frame[name].values[:: max(1, frame.n_rows // 5000) | 1] for name in (*self.inputs, *self._held)
+        }
         for basis, names in zip(terms.bases, behind, strict=True):
             if isinstance(
                 basis, Categorical
             ):  # a factor of an expression, such as a month, may have many values behind it
                 self._factors |= {
-                    n for n in names if n in basis.inputs or len(np.unique(self._sample[n])) <= _MOST_LEVELS
+                    n
+                    for n in names
+                    if n in self._sample and (n in basis.inputs or len(np.unique(self._sample[n])) <= _MOST_LEVELS)
                 }
 
     def most_marked(self, count: int) -> list[Effect]:
@@ -129,11 +141,17 @@ class Effects:
             for name, value in self.typical.items()
         }
         rows = Frame(columns, n_rows, frame.limits, definitions=frame.definitions)
-        return design_rows(self._subject.terms, rows, [], "error").design
+        return design_rows(
+            self._subject.terms,
+            rows,
+            [],
+            "error",
+            is_typical=bool(self._subject.terms.groupings) and not self._subject.terms.absorbs,
+        ).design
 
     def _curves(self, label: str, design: Design) -> list[Curve]:
         fit = self._subject.fit
-        prediction = predicted(fit, self._subject.terms, design, {})
+        prediction = replace(predicted(fit, self._subject.terms, design, {}), is_typical=True)
         bands = prediction.confidence_intervals(self._subject.method.level) if fit.has_errors else repeat(None)
         names = (output.key or label for output in prediction.outputs)
         return list(map(Curve, names, prediction.values, bands))[:_MOST_OUTPUTS]

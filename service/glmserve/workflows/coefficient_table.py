@@ -6,13 +6,16 @@ from typing import Any
 import numpy as np
 import orjson
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from glmserve.core.arrays import Floats
 from glmserve.core.bases.factors import Factor
-from glmserve.core.design.term import Term
-from glmserve.core.design.terms import Terms
-from glmserve.core.families.traits import DISPERSION, THRESHOLD, ZERO
+from glmserve.core.design.design import Need
+from glmserve.core.design.term import Component, Term
+from glmserve.core.design.terms import INTERCEPT, Terms
+from glmserve.core.families.traits import DISPERSION, MEAN, THRESHOLD, ZERO
 from glmserve.core.inference.estimation import TargetFit, tables_of
+from glmserve.core.inference.group_report import level_errors, levels_of, reported_effects
 from glmserve.core.inference.method import Target
 from glmserve.core.levels import level_label
 from glmserve.core.solvers.predictors import Member, Predictors
@@ -24,17 +27,22 @@ from glmserve.workflows.replay import training_rows
 from glmserve.workflows.training import Training
 
 _NUMBERS = ("estimate", "std_error", "lower", "upper", "p_value")
+_BYTES_PER_EFFECT = 600
 
 
 def coefficient_table(model: StoredModel, context: Context) -> bytes:
-    write_table(pa.Table.from_pylist(list(_rows(model, context))), "csv", sink := pa.BufferOutputStream())
+    training = None if model.dataset_id is None else training_rows(model, context, [])
+    n_effects = sum(own.values.size for fit in model.fits.values() for own in fit.effects)
+    context.reserve(Need(_BYTES_PER_EFFECT * n_effects), f"A table of {n_effects:,} effects")
+    rows = list(_rows(model, training, context))
+    tables = [pa.Table.from_pylist(rows)] * bool(rows) + list(_of_levels(model, training))
+    write_table(pa.concat_tables(tables, promote_options="permissive"), "csv", sink := pa.BufferOutputStream())
     return bytes(sink.getvalue())
 
 
-def _rows(model: StoredModel, context: Context) -> Iterator[dict[str, Any]]:
+def _rows(model: StoredModel, training: Training | None, context: Context) -> Iterator[dict[str, Any]]:
     """A row for each weight and each reference level."""
     reply: Model = orjson.loads(context.store.model_reply(model.model_id))
-    training = None if model.dataset_id is None else training_rows(model, context, [])
     labelled = {own.family.told_apart_by for own in model.fits.values()} - {None}
     for position, (target, fit) in enumerate(reply["fits"].items()):
         for part, member, term, listed in _by_term(model, target, fit):
@@ -63,13 +71,56 @@ def _rows(model: StoredModel, context: Context) -> Iterator[dict[str, Any]]:
                 }
 
 
+def _of_levels(model: StoredModel, training: Training | None) -> Iterator[pa.Table]:
+    """A table for each function of each grouping, with a row for each level. There may be millions."""
+    terms, has_exponents = model.terms, model.spec.link in ("log", "logit")
+    for position, (target, fit) in enumerate(model.fits.items()):
+        for grouping, own, values in zip(terms.groupings, fit.effects, reported_effects(terms, fit), strict=True):
+            levels, sizes = pa.array(levels_of(terms, grouping)), {}
+            if training is not None:
+                factor = Term(
+                    name="", components=[Component(basis=grouping.basis, name="", reduced=False, form="raw")], spec=None
+                )
+                sizes = _sizes(model, terms, factor, training, training.targets[position])
+            errors = level_errors(own, fit) if grouping.is_random else np.full(values.shape, np.nan)
+            for function, estimates, error in zip(grouping.functions, values.T, errors.T, strict=True):
+                reach, prefix = fit.critical_value(model.spec.level) * error, grouping.factor(terms.bases)
+                prefix = (
+                    grouping.name if grouping.is_listed else prefix if function == INTERCEPT else f"{function}:{prefix}"
+                )
+                numbers = {
+                    "estimate": estimates,
+                    "std_error": error,
+                    "lower": estimates - reach,
+                    "upper": estimates + reach,
+                }
+                numbers["p_value"] = np.full(len(error), np.nan)
+                numbers |= {
+                    f"exp_{name}": np.exp(numbers[name]) for name in ("estimate", "lower", "upper") if has_exponents
+                }
+                yield pa.table(
+                    {
+                        "target": pa.repeat(target, len(levels)),
+                        **({"part": pa.repeat(MEAN, len(levels))} if terms.parts or fit.family.thresholds else {}),
+                        "term": pa.repeat(grouping.name, len(levels)),
+                        "name": pc.binary_join_element_wise(f"{prefix}[", levels, "]", ""),
+                        "level": levels,
+                        "status": pc.if_else(np.isnan(estimates), "dropped", "ok"),
+                        **{name: pa.array(cells, mask=~np.isfinite(cells)) for name, cells in numbers.items()},
+                        **{name: sizes.get(name, pa.nulls(len(levels))) for name in ("rows", "exposure", "weight")},
+                    }
+                )
+
+
 def _by_term(model: StoredModel, target: str, fit: TargetFit) -> Iterator[tuple[str, Member, Term | None, list[Any]]]:
     """Each predictor's terms with their rows of the reply, and then any thresholds, which are of no term."""
     predictors, tables = Predictors(model.terms, model.fits[target].family), tables_of(fit)
     by_place = {
         place: row
         for part, rows in tables.items()
-        for place, row in zip(predictors.tables[part].tolist(), rows, strict=True)
+        for place, row in zip(
+            predictors.tables[part].tolist(), rows, strict=False
+        )  # any further rows are levels of a grouping
     }
     for member in predictors.members:
         for term in member.terms.terms:

@@ -1,11 +1,12 @@
 """Comparing stored models, as R's `anova`."""
 
 from dataclasses import replace
-from itertools import pairwise
+from itertools import combinations_with_replacement, pairwise
 from typing import NamedTuple
 
 import numpy as np
 
+from glmserve.core import progress
 from glmserve.core.arrays import Floats
 from glmserve.core.design.design import Design
 from glmserve.core.design.terms import Terms, intercept_only
@@ -16,6 +17,7 @@ from glmserve.core.families.response import Response
 from glmserve.core.families.traits import MEAN
 from glmserve.core.frame import Frame
 from glmserve.core.inference.fit import Fit
+from glmserve.core.inference.likelihood_ratio import comparable, likelihood_ratio
 from glmserve.core.inference.method import AUTO_SOLVER, Target
 from glmserve.core.inference.solving import solve
 from glmserve.core.inference.statistics import Statistics
@@ -42,6 +44,7 @@ def compare(request: CompareRequest, context: Context) -> Comparison:
     entries = [_entry(model, name, request.target is not None, context) for model in models]
     for entry in entries[1:]:
         _require_same_rows(entries[0], entry, name)
+    entries = [_made_comparable(entry, entries) if _is_mixed(entry) else entry for entry in progress.steps(entries)]
     tests: list[NestedTest] = []
     notices: list[Notice] = []
     for pair in pairwise(entries):
@@ -49,6 +52,7 @@ def compare(request: CompareRequest, context: Context) -> Comparison:
         ids = [entry.model.model_id for entry in pair]
         if reason := _why_no_test(small, large):
             advice = "Compare their AIC." if small.figures["aic"] and large.figures["aic"] else "Cross-validate them."
+            advice = advice if small.figures["n_rows"] == large.figures["n_rows"] else "Nor can AIC rank them."
             notices.append(notice("not_nested", f"There is no test of {listing(ids)}: {reason}. {advice}"))
             continue
         # As in R, every test takes its dispersion from the largest model of its family.
@@ -89,6 +93,27 @@ def _entry(model: StoredModel, name: str, was_named: bool, context: Context) -> 
     )
 
 
+def _is_mixed(entry: _Entry) -> bool:
+    return any(grouping.is_random for grouping in entry.model.terms.groupings)
+
+
+def _made_comparable(entry: _Entry, entries: list[_Entry]) -> _Entry:
+    target, rivals = Target("", entry.response, entry.fit.labels), [own.model.terms for own in entries]
+    figures = comparable(entry.model.terms, entry.design, entry.frame, target, entry.model.spec.method, rivals)
+    return entry._replace(figures=figures)
+
+
+def _variances(entry: _Entry) -> set[tuple[str, ...]]:
+    """Each variance and covariance that is estimated, and each factor that is absorbed."""
+    terms = entry.model.terms
+    return {
+        (own.factor(terms.bases), *sorted(pair)) if own.is_random else (own.name,)
+        for own in terms.groupings
+        for pair in combinations_with_replacement(own.functions, 2)
+        if own.kind == "correlated" or pair[0] == pair[1]
+    }
+
+
 def _require_same_rows(first: _Entry, other: _Entry, name: str) -> None:
     a, b, problem = first.response, other.response, None
     if len(a.y) != len(b.y):
@@ -118,6 +143,7 @@ def _n_parameters(entry: _Entry) -> int:
     method = entry.model.spec.method
     return (
         entry.figures["rank"]
+        + len(_variances(entry)) * _is_mixed(entry)
         + (method.family.estimates_dispersion and not method.dispersion)
         + method.estimates_nuisance
     )
@@ -136,6 +162,12 @@ def _why_no_test(small: _Entry, large: _Entry) -> str | None:
         return "the family has no likelihood. The `terms` of /diagnostics give Wald's tests"
     if any(e.model.spec.penalty or e.fit.smoothing is not None or e.fit.is_wide for e in (small, large)):
         return "one is penalised or very wide, so its deviance has no simple distribution"
+    if small.model.spec.instruments or large.model.spec.instruments:
+        return "a fit with instruments has no likelihood. The `terms` of /diagnostics give Wald's tests"
+    if small.figures["n_rows"] != large.figures["n_rows"]:
+        return "absorbed effects have left out different rows"
+    if not _variances(small) <= _variances(large):
+        return "the groupings of one are not among those of the other"
     parts = {MEAN, *small.model.terms.parts, *large.model.terms.parts}
     return None if all(_is_within(small, large, part) for part in parts) else "neither is a special case of the other"
 
@@ -169,6 +201,10 @@ def _with_a_constant_dispersion(entry: _Entry, like: _Entry) -> _Entry:
 
 
 def _test(ids: list[str], small: _Entry, large: _Entry, largest: _Entry) -> NestedTest:
+    if _is_mixed(large):
+        result = chi_squared(*(found := likelihood_ratio(small.figures, large.figures)))
+        statistic, p_value = result["statistic"] if found[1] else None, result["p_value"]
+        return NestedTest(model_ids=ids, df=found[1], statistic=statistic, p_value=p_value, method="likelihood_ratio")
     small, large = _with_a_constant_dispersion(small, large), _with_a_constant_dispersion(large, small)
     df, method = (
         large.figures["rank"] - small.figures["rank"],

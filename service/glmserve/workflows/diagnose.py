@@ -118,6 +118,10 @@ def diagnose(
 def _refuse_what_cannot_apply(request: DiagnosticsRequest, model: StoredModel, has_rows: bool) -> None:
     if request.bias_variance or request.by:
         model.spec.require("mean")
+    if request.bias_variance and model.spec.instruments:
+        raise RefusalError(
+            "invalid_request", "`bias_variance` judges predictions, so it does not apply to instruments."
+        )
     idle = [name for name in Upload.model_fields if getattr(request, name)]
     if request.by is not None and request.cross_validation is None:
         idle.append("by")
@@ -147,7 +151,7 @@ def _check(finding: Finding, model: StoredModel, target: str) -> Check:
 
 
 def _bias_weight(subject: Subject) -> BiasWeight | None:
-    if not (is_least_squares(subject.family) and subject.terms.has_intercept):
+    if not (is_least_squares(subject.family) and subject.terms.has_intercept) or subject.terms.absorbs:
         return None
     response, weight = subject.response, subject.fit.estimates[0]
     # The mean fitted value is w₀ + Σ wₖφ̄ₖ, with any offset counted as a function of weight 1.

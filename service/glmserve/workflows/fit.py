@@ -4,9 +4,11 @@ from contextlib import nullcontext
 from typing import NamedTuple
 
 from glmserve.core import progress
+from glmserve.core.design.grouping import Grouping
 from glmserve.core.design.term import Term
 from glmserve.core.design.terms import Terms
-from glmserve.core.inference.estimation import Estimate, estimate
+from glmserve.core.inference.estimation import MOST_LISTED, Estimate, estimate
+from glmserve.core.inference.group_report import levels_of
 from glmserve.schemas.fit import FitRequest, FitSpec, Model, ModelSummary, TermInfo
 from glmserve.schemas.stored import StoredModel
 from glmserve.store.interface import NewDataset, NewModel, new_id, now, packed
@@ -90,11 +92,21 @@ def _described(model: StoredModel, terms: Terms, term: Term) -> TermInfo:
     )
 
 
+def _described_grouping(terms: Terms, grouping: Grouping) -> TermInfo:
+    levels = levels_of(terms, grouping)
+    if grouping.is_listed and len(levels) <= MOST_LISTED:
+        return TermInfo(
+            name=grouping.name, functions=[f"{grouping.name}[{own}]" for own in levels], learned={"levels": levels}
+        )
+    return TermInfo(name=grouping.name, functions=[], learned={"n_levels": len(levels), "effects": grouping.functions})
+
+
 def _reply(asked: FitSpec, training: Training, model: StoredModel, estimates: dict[str, Estimate]) -> Model:
     terms, shown = model.terms, model.spec
     if asked.formula is not None:
         shown = asked.model_copy(update={"link": shown.link, "positive": shown.positive})
     described = [_described(model, terms, term) for term in terms.terms if term.components]
+    described += [_described_grouping(terms, grouping) for grouping in terms.groupings]
     for part, own in terms.parts.items():
         described += [{**_described(model, own, term), "part": part} for term in own.terms if term.components]
     notices = training.notices.copy()

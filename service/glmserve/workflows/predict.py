@@ -1,6 +1,7 @@
 """Scoring rows with a stored model."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
@@ -14,6 +15,7 @@ from glmserve.core.expressions.syntax import parse
 from glmserve.core.families.abilities import Ability
 from glmserve.core.families.traits import MEAN
 from glmserve.core.frame import Frame, columns_behind
+from glmserve.core.inference.effects_in_rows import has_exact_errors
 from glmserve.core.inference.predicting import predicted
 from glmserve.core.inference.prediction import Prediction
 from glmserve.core.levels import level_label
@@ -23,7 +25,7 @@ from glmserve.schemas.stored import StoredModel
 from glmserve.tables.table import Table
 from glmserve.tables.writing import written_texts
 from glmserve.workflows.context import Context
-from glmserve.workflows.scoring import as_new_rows, design_rows, extrapolation, model_frame
+from glmserve.workflows.scoring import as_new_rows, design_rows, extrapolation, model_frame, variables_read
 from glmserve.workflows.targets import amounts, offsets_of
 
 # Each number in a reply is held as a float, and again as text.
@@ -38,7 +40,7 @@ _NEEDS: dict[str, Ability] = {
     "zero_probability": "zero_probability",
 }
 _CAUSES = {
-    "not_estimable": "it depends on a weight that the training rows could not fix",
+    "not_estimable": "it depends on a weight or an effect that the training rows could not fix",
     "out_of_range": "its mean overflows or falls outside the family's range",
 }
 
@@ -60,17 +62,18 @@ def predict(request: PredictRequest, table: Table, model: StoredModel, context: 
     wants_spread = _needs_a_distribution(request) or bool({"variance", "zero_probability"} & {*request.include})
     precisions = {role: getattr(spec, role) for role in ("weights", "trials") if wants_spread}
     precisions = {role: v for role, v in precisions.items() if v is not None and _is_given(v, model, table, limits)}
-    variables = [*terms.variables, *spec.offsets, *precisions.values()]
+    variables = [*variables_read(terms, not request.random_effects), *spec.offsets, *precisions.values()]
     names = columns_behind(variables, model.columns, limits) + table.columns_for([], reading, limits)
     frame = model_frame(model, table.typed(names, reading).frame(reading, limits), variables)
 
-    rows = design_rows(terms, frame, spec.offsets, request.unseen)
+    rows = design_rows(terms, frame, spec.offsets, request.unseen, not request.random_effects)
     offsets, precision = offsets_of(frame, spec), product(*(amounts(frame, v, role) for role, v in precisions.items()))
     notices = table.notices + rows.notices + extrapolation(model, frame, rows.unusable)
     notices += _precision_notices(request, model, precisions, precision, frame)
     results = {}
     for name, fit in model.fits.items():
         prediction = predicted(fit, terms, rows.design, offsets, rows.unusable)
+        prediction = prediction if request.random_effects else replace(prediction, is_typical=True)
         results[name] = _results(request, prediction, precision)
         notices += _notices(name, request, prediction, frame)
     if "basis" in request.include:
@@ -137,6 +140,9 @@ def _needs_errors(request: PredictRequest) -> bool:
 def _refuse_what_cannot_apply(request: PredictRequest, model: StoredModel) -> None:
     if request.interval == "none" and request.level != 0.95:
         raise RefusalError("invalid_request", "`level` applies only with an `interval`: 'confidence' or 'prediction'.")
+    if not request.random_effects and model.terms.absorbs:
+        problem = "`random_effects` does not apply to absorbed effects, which have no typical level."
+        raise RefusalError("invalid_request", f"{problem} Name a level in each row.")
     for extra in request.include:
         if extra in _NEEDS:
             model.spec.require(_NEEDS[extra])
@@ -239,6 +245,9 @@ def _notices(name: str, request: PredictRequest, prediction: Prediction, frame: 
             f"{quote(name)} is a limit in {counted(limits.sum(), 'row')}, with no standard error: a weight is infinite."
         )
         notices.append(notice("separation", message, columns=[name], rows=frame.row_numbers(limits)))
+    if request.random_effects and _needs_errors(request) and not has_exact_errors(prediction.fit):
+        message = "With so many levels, these errors take the errors of different groupings' effects as unrelated."
+        notices.append(notice("approximate_errors", message, columns=[name]))
     if prediction.fit.dispersion is None and (_needs_errors(request) or "variance" in request.include):
         notices.append(
             notice("exact_fit", f"{quote(name)} had no rows left to estimate its errors from.", columns=[name])

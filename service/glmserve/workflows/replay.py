@@ -15,6 +15,7 @@ from glmserve.core.families.likelihood import Likelihood
 from glmserve.core.families.traits import MEAN
 from glmserve.core.frame import Frame
 from glmserve.core.inference.covariance import MODEL_COVARIANCE
+from glmserve.core.inference.effects_in_rows import EffectsInRows
 from glmserve.core.inference.method import Target
 from glmserve.core.inference.predicting import predicted
 from glmserve.core.limits import Limits
@@ -45,7 +46,13 @@ def training_rows(model: StoredModel, context: Context, also: list[str]) -> Trai
 def held_out_rows(model: StoredModel, table: Table, request: Reading, also: list[str], limits: Limits) -> Training:
     table, reading = as_new_rows(model, request, table, limits, also)
     spec = model.spec.model_copy(
-        update={**dict(reading), "missing": "drop", "covariance": MODEL_COVARIANCE, "penalty": None}
+        update={
+            **dict(reading),
+            "missing": "drop",
+            "covariance": MODEL_COVARIANCE,
+            "penalty": None,
+            "instruments": None,
+        }
     )
     return prepare(spec, table, limits, also=also, model=model)
 
@@ -69,9 +76,12 @@ def subject_of(model: StoredModel, training: Training, target: Target, order_by:
     design, make = Design.of(terms.joint.layout, frame), cast(Callable[..., Subject], Subject)
     if isinstance(fit.family, Likelihood):
         make, design = partial(JointSubject, whole=design), design.of_some(terms.layout, terms.basis_places(MEAN))
-    elif fit.directions.size:
+    elif fit.directions.size or terms.absorbs:
         rows = np.flatnonzero(np.isfinite(predicted(fit, terms, design, response.offsets).link))
         frame, response, design = frame.take(rows), response.take(rows), design.take(rows)
+    if terms.groupings:
+        effects = EffectsInRows(fit, terms, design).eta
+        response = replace(response, offset=effects if response.offset is None else effects + response.offset)
     return make(
         name=target.name,
         terms=model.terms,

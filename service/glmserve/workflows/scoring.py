@@ -58,17 +58,30 @@ def model_frame(model: StoredModel, frame: Frame, variables: list[str]) -> Frame
     return Frame(columns, frame.n_rows, frame.limits, frame.origin, model.definitions)
 
 
-def design_rows(terms: Terms, frame: Frame, also_needed: list[str], unseen: Unseen) -> NewRows:
+def variables_read(terms: Terms, is_typical: bool) -> list[str]:
+    """A typical group's random effects are 0, whichever group a row is of."""
+    if not is_typical:
+        return terms.variables
+    return [name for basis in terms.joint.bases if not isinstance(basis, RandomEffect) for name in basis.inputs]
+
+
+def design_rows(
+    terms: Terms, frame: Frame, also_needed: list[str], unseen: Unseen, is_typical: bool = False
+) -> NewRows:
     terms = terms.joint
-    needed = list(dict.fromkeys([*terms.variables, *also_needed]))
+    needed = list(dict.fromkeys([*variables_read(terms, is_typical), *also_needed]))
     frame.refuse_infinite(needed)
     unusable, notices = frame.missing(needed), []
     if incomplete := frame.incomplete(needed):
         message = f"{counted(unusable.sum(), 'row')} with a missing value in {listing(incomplete)} got no prediction."
         notices.append(notice("missing_inputs", message, columns=incomplete, rows=frame.row_numbers(unusable)))
-    inputs: list[list[Array]] = [basis.read(frame) for basis in terms.bases]
+    inputs: list[list[Array]] = []
     missing = unusable.copy()
-    for basis, columns in zip(terms.bases, inputs, strict=True):
+    for basis in terms.bases:
+        if is_typical and isinstance(basis, RandomEffect):
+            inputs.append([np.full(frame.n_rows, UNSEEN, np.int32)])
+            continue
+        inputs.append(columns := basis.read(frame))
         if basis.has_levels and frame.n_rows and columns[0][columns[0].argmin()] == UNSEEN:
             assert isinstance(basis, Factor)
             unknown = columns[0] == UNSEEN

@@ -16,10 +16,10 @@ from glmserve.core.families.traits import MEAN
 from glmserve.core.formulas.formula import Formula, read_formula, read_part_formula, right_side
 from glmserve.core.formulas.smooth_calls import with_numeric_by
 from glmserve.core.frame import Frame, columns_behind, without
-from glmserve.core.inference.covariance import ClusterCovariance
-from glmserve.core.inference.method import Target
+from glmserve.core.inference.covariance import covariance_groupings
+from glmserve.core.inference.method import Instruments, Target
 from glmserve.core.limits import Limits
-from glmserve.schemas.fit import FitSpec
+from glmserve.schemas.fit import MOST_ABSORBED, FitSpec
 from glmserve.schemas.parts import PartModel
 from glmserve.schemas.stored import StoredModel
 from glmserve.tables.table import Table
@@ -62,12 +62,15 @@ def prepare(
     for part, source in sources.items():
         formulas[part] = read_part_formula(source, table.raw, spec.target or [], spec.roles, limits)
         spec = spec.with_parts({part: _with_offset(spec.parts[part], formulas[part])})
-    if spec.method.family.has_thresholds:  # they are fitted as an intercept and distances from it
+    # Thresholds are fitted as an intercept and distances from it, and absorbed effects hold an intercept anyway.
+    if spec.method.family.has_thresholds or spec.absorb:
         spec = spec.model_copy(update={"intercept": True})
     for formula in formulas.values():
         parts, inputs = parts + formula.parts, inputs + formula.variables
     names = table.columns_for([*(spec.target or ()), *inputs, *spec.roles, *also], spec, limits)
-    table = table.typed(names, spec, factors=_factors(spec, parts))
+    table = table.typed(
+        names, spec, factors=_factors(spec, parts) | {name for own in formulas.values() for name in own.labels}
+    )
     frame = table.data_frame(spec, limits)
     if not frame.n_rows:
         raise RefusalError("invalid_data", f"No row meets the condition {quote(spec.where)}.")
@@ -93,8 +96,8 @@ def _all_plans(spec: FitSpec, limits: Limits) -> list[Plan]:
 
 def _factors(spec: FitSpec, parts: Sequence[Part]) -> set[str]:
     """The variables that are known to be used as labels."""
-    own = {name for part in parts if isinstance(part, CategoricalSpec | RandomEffectSpec) for name in part.variables}
-    own |= {spec.covariance.by} if isinstance(spec.covariance, ClusterCovariance) else set()
+    own = {name for part in parts if isinstance(part, CategoricalSpec | RandomEffectSpec) for name in part.inputs}
+    own |= {*(spec.absorb or ()), *covariance_groupings(spec.covariance)}
     return own | {*(spec.target or ())} if spec.method.family.has_classes else own
 
 
@@ -110,6 +113,13 @@ def _settled(spec: FitSpec, formulas: dict[str, Formula], inputs: list[str], fra
         return own.model_copy(update={"basis": basis, "formula": None})
 
     spec = explicit(MEAN, spec).with_parts({part: explicit(part, own) for part, own in spec.parts.items()})
+    if MEAN in formulas and (own := formulas[MEAN]).instrumented and own.instruments:
+        instrumented = own.instrumented.basis(rows)
+        names = [plan.name for plan in plan_terms(instrumented, frame.limits)]
+        instruments = Instruments(of=names, basis=own.instruments.basis(rows))
+        spec = spec.model_copy(update={"basis": [*(spec.basis or ()), *instrumented], "instruments": instruments})
+    if problem := spec.why_not_grouped():
+        raise RefusalError("invalid_request", problem)
     variables = [*(spec.target or ()), *variables_of(_all_plans(spec, frame.limits)), *spec.roles]
     learned = definitions(variables, rows)
     return spec, frame.defined(learned) if learned else frame
@@ -138,9 +148,15 @@ def _with_formula(spec: FitSpec, formula: Formula) -> FitSpec:
     for field in ("offset", "trials"):
         if getattr(formula, field) is not None and getattr(spec, field) is not None:
             raise RefusalError("invalid_request", f"The formula already gives the {field}, so leave `{field}` out.")
+    for field, given in (("absorb", formula.absorbed), ("instruments", formula.instruments)):
+        if given and getattr(spec, field):
+            raise RefusalError("invalid_request", f"The formula already gives that, so leave `{field}` out.")
+    if len(formula.absorbed) > MOST_ABSORBED:
+        raise RefusalError("invalid_request", f"At most {MOST_ABSORBED} factors can be absorbed.")
     if len(set(formula.targets)) < len(formula.targets):
         raise RefusalError("invalid_request", "The formula names a target twice.")
-    update = {"offset": formula.offset or spec.offset, "trials": formula.trials or spec.trials}
+    update: dict[str, object] = {"offset": formula.offset or spec.offset, "trials": formula.trials or spec.trials}
+    update["absorb"] = list(formula.absorbed) or spec.absorb
     return spec.model_copy(
         update={"target": formula.targets, "intercept": formula.intercept and spec.intercept, **update}
     )

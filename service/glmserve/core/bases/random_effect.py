@@ -37,7 +37,7 @@ class RandomEffect(Categorical):
 
 
 class RandomEffectSpec(Part):
-    """An intercept for each level, shrunk towards 0 by a variance that REML chooses."""
+    """An intercept for each level, shrunk towards 0 by a variance that is estimated. The reply lists the levels."""
 
     is_penalised: ClassVar[bool] = True
     type: Literal["random_effect"]
@@ -47,4 +47,8 @@ class RandomEffectSpec(Part):
         return len(frame.groups(self.inputs[0])[1])
 
     def learn(self, frame: Frame, frequency: Floats | None) -> RandomEffect:
-        return RandomEffect(inputs=self.inputs, levels=list(frame.groups(self.inputs[0])[1]), reference=0)
+        return self.learn_levels(frame)
+
+    def learn_levels(self, frame: Frame) -> RandomEffect:
+        levels = list(frame.groups(self.inputs[0])[1])
+        return RandomEffect.model_construct(inputs=self.inputs, levels=levels, reference=0)

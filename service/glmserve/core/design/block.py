@@ -55,11 +55,9 @@ class Block:
             kernels.add_band_gram(self.storage.starts, self.storage.values, weight, result)
         return result
 
-    def group_sums(self, vector: Floats, groups: Ints, n_groups: int) -> Floats:
-        """Xᵀv within each group, as groups by stored columns."""
-        result = np.zeros((n_groups, self.n_stored))
-        kernels.add_group_sums(*self.storage, np.ascontiguousarray(vector), groups.astype(np.uint32), result)
-        return result
+    def add_group_sums(self, vector: Floats, groups: Ints, out: Floats) -> None:
+        """Adds Xᵀv within each group to `out`, which is groups by stored columns."""
+        kernels.add_group_sums(*self.storage, np.ascontiguousarray(vector), groups.astype(np.uint32, copy=False), out)
 
     def dense(self, first: int, stop: int) -> Floats:
         """Some of the rows written out, as stored columns by rows."""

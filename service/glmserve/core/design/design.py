@@ -128,6 +128,10 @@ class Design:
         """Add up, item by item, the new numbers or arrays that `function` returns. It may run on another machine."""
         if (cluster := remote.get()) is not None and self.n_rows >= cluster.least_rows:
             return added_up(cluster.sums(self, function, last))
+        return self.sum_here(function, last=last)
+
+    def sum_here(self, function: Callable[[Block], Sequence[Any]], *, last: bool = False) -> list[Any]:
+        """The same on this machine, for a function that also writes to arrays."""
 
         def heard() -> Iterator[Sequence[Any]]:
             for done, result in enumerate(self.map(function, last=last), 1):
@@ -161,6 +165,26 @@ class Design:
         """Xᵀv for each vector, as functions by vectors."""
         stored = self.sum(lambda block: [block.sums(vector[block.rows]) for vector in vectors])
         return self.layout.to_functions(np.array(stored).T)
+
+    def group_sums(self, vectors: Callable[[Block], Sequence[Floats]], groups: Ints, n_groups: int) -> Floats:
+        """Xᵀv within each group, as vectors by groups by stored columns.
+
+        There may be as many groups as rows, so the blocks add to two totals, and have none of their own.
+        """
+
+        def of_half(spans: list[slice]) -> Floats:
+            totals = np.empty(0)
+            for block in (self.block(rows, last=False) for rows in spans):
+                own = vectors(block)
+                totals = totals if totals.size else np.zeros((len(own), n_groups, self.layout.n_stored))
+                for vector, out in zip(own, totals, strict=True):
+                    block.add_group_sums(vector, groups[block.rows], out)
+            return totals
+
+        middle = len(self.spans) // 2
+        halves = [half for half in (self.spans[:middle], self.spans[middle:]) if half]
+        result: Floats = added_up([own] for own in ordered_map(of_half, halves, self.n_rows))[0]
+        return result
 
     def gram(self, weight: Floats | None) -> Floats:
         (half,) = self.sum(lambda block: [block.half_gram(None if weight is None else weight[block.rows])])

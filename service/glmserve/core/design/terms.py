@@ -17,6 +17,7 @@ from glmserve.core.bases.base import Basis, Part, Spec
 from glmserve.core.bases.factors import Factor
 from glmserve.core.bases.registry import LearnedBasis
 from glmserve.core.design.conditioning import Conditioner, Key
+from glmserve.core.design.grouping import Grouping
 from glmserve.core.design.layout import Layout
 from glmserve.core.design.term import Component, Term
 from glmserve.core.errors import RefusalError, quote
@@ -55,6 +56,7 @@ class Terms(BaseModel):
     """Everything that turns rows into basis functions. The intercept is the first term, with no components.
 
     These are the terms of the mean. `parts` holds those of any other part of the model, such as its dispersion.
+    `groupings` add effects to the mean that are not in the design, though it reads their bases.
     """
 
     model_config = ConfigDict(frozen=True)
@@ -62,14 +64,30 @@ class Terms(BaseModel):
     bases: list[LearnedBasis]
     terms: list[Term]
     parts: dict[str, "Terms"] = {}
+    groupings: list[Grouping] = []
 
     def of(self, part: str) -> "Terms":
         return self.parts.get(part, self)
 
     def with_part(self, part: str, own: "Terms") -> "Terms":
         if part in self.parts:
-            return Terms(bases=self.bases, terms=self.terms, parts=self.parts | {part: own})
-        return Terms(bases=own.bases, terms=own.terms, parts=self.parts)
+            return self.changed(parts=self.parts | {part: own})
+        return self.changed(bases=own.bases, terms=own.terms)
+
+    def changed(self, **fields: Any) -> "Terms":
+        """Unlike a plain copy, it keeps nothing that was worked out from the old fields."""
+        return Terms.model_construct(**{name: getattr(self, name) for name in Terms.model_fields} | fields)
+
+    @property
+    def design_bases(self) -> list[LearnedBasis]:
+        """Those that the terms use, which leaves out the groupings' own."""
+        used = {part.basis for term in self.terms for part in term.components}
+        return [basis for place, basis in enumerate(self.bases) if place in used]
+
+    @property
+    def absorbs(self) -> bool:
+        """The intercept then only helps to condition the design, and is not reported."""
+        return any(not grouping.is_random for grouping in self.groupings)
 
     @cached_property
     def joint(self) -> "Terms":
@@ -133,7 +151,7 @@ class Terms(BaseModel):
 
     @cached_property
     def is_penalised(self) -> bool:
-        return any(basis.penalties for basis in self.joint.bases)
+        return any(basis.penalties for basis in self.joint.design_bases)
 
     @cached_property
     def constant(self) -> Floats | None:

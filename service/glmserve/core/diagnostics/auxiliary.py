@@ -7,6 +7,7 @@ import numpy as np
 
 from glmserve.core.arrays import Floats
 from glmserve.core.design.design import Design
+from glmserve.core.design.terms import INTERCEPT
 from glmserve.core.diagnostics.check import VIOLATED_BELOW, Test, chi_squared, f_test, judge, p_of
 from glmserve.core.diagnostics.subject import Subject
 from glmserve.core.inference.covariance import ClusterCovariance, HacCovariance
@@ -46,12 +47,48 @@ def whitening(gram: Floats, sizes: Floats) -> Floats:
     return np.asarray(scale[:, None] * vectors[:, real] / np.sqrt(values[real]))
 
 
+class _Levels:
+    """The widest grouping's intercepts, which take up part of any function that is added to the model."""
+
+    def __init__(self, subject: Subject) -> None:
+        terms, sample, self.codes, self.shrinkage = subject.terms, subject.sample, None, np.empty(0)
+        self._weight, self._is_random = sample.residuals.working.information, not terms.absorbs
+        pairs = [
+            pair for pair in zip(terms.groupings, subject.fit.effects, strict=True) if pair[0].functions[0] == INTERCEPT
+        ]
+        if pairs:
+            grouping, effects = max(pairs, key=lambda pair: pair[1].edf)
+            prior = 0.0 if effects.covariance is None else np.divide(subject.fit.scale, effects.covariance[0, 0])
+            self.codes = np.unique(grouping.codes(sample.design), return_inverse=True)[1]
+            self.shrinkage = 1 / np.maximum(np.bincount(self.codes, self._weight) + prior, 1e-300)
+
+    def left_of(self, values: Floats) -> Floats:
+        if self.codes is None:
+            return values
+        return np.asarray(values - (np.bincount(self.codes, values * self._weight) * self.shrinkage)[self.codes])
+
+    def gram(self, design: Design) -> Floats:
+        if self.codes is None:
+            return design.gram(self._weight)
+        (stored,) = design.group_sums(lambda block: [self._weight[block.rows]], self.codes, len(self.shrinkage))
+        sums = design.layout.to_functions(stored.T)
+        return np.asarray(design.gram(self._weight) - (1 - 1e-9) * sums * self.shrinkage @ sums.T)
+
+    def scores(self, score: Floats) -> Floats:
+        """A sample may hold only some of a level's rows, whose scores then do not balance its effect."""
+        if self.codes is None or self._is_random:
+            return score
+        return np.asarray(score - self._weight * (np.bincount(self.codes, score) * self.shrinkage)[self.codes])
+
+
 class Additions:
     """Tests of additions to a model, from sums over the sample in which the model's functions come first."""
 
-    def __init__(self, subject: Subject, gram: Floats, score: Floats, values: Callable[[Floats], Floats]) -> None:
+    def __init__(
+        self, subject: Subject, gram: Floats, score: Floats, values: Callable[[Floats], Floats], levels: _Levels
+    ) -> None:
         """`score` is the functions' sums of the rows' scores, and `values` evaluates a combination of them."""
-        self.subject, self.gram, self.score, self.values = subject, gram, score, values
+        self.subject, self.gram, self.score, self.values, self.levels = subject, gram, score, values, levels
         residuals, self.n_own = subject.sample.residuals, subject.design.layout.n_functions
         root = rough_root(gram[: self.n_own, : self.n_own])
         self.shares = root @ (root.T @ gram[: self.n_own, self.n_own :])  # the additions regressed on the model
@@ -62,17 +99,23 @@ class Additions:
 
     @classmethod
     def of_design(cls, subject: Subject, design: Design) -> "Additions":
-        score, information = subject.sample.residuals.working
-        return cls(subject, design.gram(information), design.sums(score)[:, 0], design.times)
+        score = subject.sample.residuals.working.score
+        levels = _Levels(subject)
+        return cls(subject, levels.gram(design), design.sums(levels.scores(score))[:, 0], design.times, levels)
 
     def with_columns(self, columns: Floats) -> "Additions":
         """These additions (functions by rows) in place of the present ones."""
         design, (score, information), n = self.subject.sample.design, self.subject.sample.residuals.working, self.n_own
-        side = design.sums(*(columns * information))
-        gram = np.block([[self.gram[:n, :n], side], [side.T, columns * information @ columns.T]])
-        sums = np.append(self.score[:n], columns @ score)
+        weighted = np.array(list(map(self.levels.left_of, columns))) * information
+        side = design.sums(*weighted)
+        gram = np.block([[self.gram[:n, :n], side], [side.T, weighted @ columns.T]])
+        sums = np.append(self.score[:n], columns @ self.levels.scores(score))
         return Additions(
-            self.subject, gram, sums, lambda coefficients: design.times(coefficients[:n]) + coefficients[n:] @ columns
+            self.subject,
+            gram,
+            sums,
+            lambda coefficients: design.times(coefficients[:n]) + coefficients[n:] @ columns,
+            self.levels,
         )
 
     def gain(self, added: slice) -> Gain:
@@ -100,9 +143,12 @@ class Additions:
     def _robust_p_value(self, combinations: Floats, score: Floats) -> float:
         """The same test under the model's cluster or HAC covariance, or else allowing each row its own variance."""
         subject, sample, covariance = self.subject, self.subject.sample, self.subject.method.covariance
-        parts = np.array([self.values(coefficients) for coefficients in combinations]) * sample.residuals.working.score
+        parts = (
+            np.array([self.levels.left_of(self.values(coefficients)) for coefficients in combinations])
+            * sample.residuals.working.score
+        )
         if isinstance(covariance, ClusterCovariance):
-            clusters = subject.frame[covariance.by].factor[0][sample.rows]
+            clusters = subject.frame[covariance.ways[0]].factor[0][sample.rows]
             parts = np.array([np.bincount(clusters, row) for row in parts])
         elif isinstance(covariance, HacCovariance):
             width = covariance.lags + 1

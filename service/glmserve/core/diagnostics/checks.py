@@ -1,4 +1,4 @@
-"""All ten checks of one fit, and their summary."""
+"""All the checks of one fit, and their summary."""
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from glmserve.core.diagnostics.identification import Inflation, uniqueness
 from glmserve.core.diagnostics.independence import independence
 from glmserve.core.diagnostics.influence import influence
 from glmserve.core.diagnostics.linearity import MeanTrials
+from glmserve.core.diagnostics.random_effects import random_effects
 from glmserve.core.diagnostics.spread import constant_variance, dispersion
 from glmserve.core.diagnostics.subject import Subject
 from glmserve.core.errors import counted, quote
@@ -34,6 +35,8 @@ _LEAST_DF = 3
 
 def run_checks(subject: Subject, inflation: Inflation) -> dict[str, Finding]:
     least_squares = is_least_squares(subject.family) and not (subject.is_penalised or subject.fit.is_wide)
+    least_squares &= not (subject.terms.groupings or subject.method.instruments)
+    is_mixed = any(grouping.is_random for grouping in subject.terms.groupings)
     if reason := _why_not(subject):
         found = {name: Finding("not_applicable", reason) for name in NAMES} | {"uniqueness": uniqueness(subject)}
         if not subject.fit.is_wide:
@@ -42,7 +45,7 @@ def run_checks(subject: Subject, inflation: Inflation) -> dict[str, Finding]:
             found[name].tests = dict.fromkeys(tests, test(np.nan, [], np.nan))
         if least_squares and subject.response.n_rows <= MOST_FOR_SHAPIRO:
             found["distribution"].tests["shapiro_wilk"] = test(np.nan, [], np.nan)
-        return found
+        return found | ({"random_effects": Finding("not_applicable", reason)} if is_mixed else {})
 
     found = {"collinearity": inflation.collinearity(), "uniqueness": uniqueness(subject)}
     results = classical.classical_tests(subject) if least_squares else {}
@@ -50,18 +53,21 @@ def run_checks(subject: Subject, inflation: Inflation) -> dict[str, Finding]:
     def named(check: str) -> dict[str, Test]:
         return {name: results[name] for name in classical.NAMES[check] if name in results}
 
-    judged = [(own, own.linearity(named("linearity"))) for own in map(MeanTrials, subject.views())]
-    trials, found["linearity"] = max(judged, key=lambda pair: (_GRAVITY.index(pair[1].verdict), pair[1].effect or 0))
+    if subject.method.instruments is None:
+        judged = [(own, own.linearity(named("linearity"))) for own in map(MeanTrials, subject.views())]
+        trials, worst = max(judged, key=lambda pair: (_GRAVITY.index(pair[1].verdict), pair[1].effect or 0))
+        found |= {"linearity": worst, "link": trials.link(worst), "influence": influence(subject)}
+    else:
+        reason = "This check takes the inputs as unrelated to the errors, which an instrumented one is not."
+        found |= {name: Finding("not_applicable", reason) for name in ("linearity", "link", "influence")}
     found |= {
         "independence": independence(subject, named("independence")),
         "constant_variance": constant_variance(subject, named("constant_variance")),
         "distribution": distribution(subject, named("distribution")),
         "dispersion": dispersion(subject),
         "zero_inflation": zero_inflation(subject),
-        "link": trials.link(found["linearity"]),
-        "influence": influence(subject),
     }
-    return {name: found[name] for name in NAMES}
+    return {name: found[name] for name in NAMES} | ({"random_effects": random_effects(subject)} if is_mixed else {})
 
 
 def _why_not(subject: Subject) -> str | None:

@@ -1,11 +1,13 @@
 """Whether the errors have the family's shape, and its share of zeros."""
 
+from typing import NamedTuple
+
 import numpy as np
 import scipy
 from scipy import special
 
 from glmserve.core.arrays import Floats
-from glmserve.core.diagnostics.changes import basis_of
+from glmserve.core.diagnostics.changes import basis_of, fixed_plans
 from glmserve.core.diagnostics.check import Finding, Test, chi_squared, judge, p_of, test
 from glmserve.core.diagnostics.subject import Subject
 from glmserve.core.families.registry import make_family
@@ -17,6 +19,36 @@ PRACTICAL_ZEROS = 0.02
 MOST_FOR_SHAPIRO = 5000
 
 
+class Shape(NamedTuple):
+    """How some values depart from the normal distribution."""
+
+    skewness: float
+    kurtosis: float
+    gap: float
+    tests: dict[str, Test]
+
+    @classmethod
+    def of(cls, values: Floats, tests: dict[str, Test] | None = None) -> "Shape":
+        """`tests` may hold Jarque and Bera's already."""
+        n, z = len(values), np.sort(values - values.mean()) / values.std()
+        skewness, kurtosis = float(np.mean(z * z * z)), float(np.mean((z * z) ** 2)) - 3
+        tests = tests or {"jarque_bera": chi_squared(n * (skewness**2 / 6 + kurtosis**2 / 24), 2)}
+        if n <= MOST_FOR_SHAPIRO:
+            tests = tests | {"shapiro_wilk": test(*_shapiro(z))}
+        normal = special.ndtri((np.arange(n) + 0.625) / (n + 0.25))
+        return cls(skewness, kurtosis, float(np.sqrt(np.mean((z - normal / normal.std()) ** 2))), tests)
+
+    @property
+    def test(self) -> Test:
+        return self.tests.get("shapiro_wilk", self.tests["jarque_bera"])
+
+    @property
+    def words(self) -> str:
+        if self.skewness**2 / 6 > self.kurtosis**2 / 24 or abs(self.skewness) > 1:
+            return f"a longer tail {'above' if self.skewness > 0 else 'below'}"
+        return "heavier tails" if self.kurtosis > 0 else "lighter tails"
+
+
 def distribution(subject: Subject, tests: dict[str, Test]) -> Finding:
     residuals, family = subject.sample.residuals.quantile, subject.fit.family_name
     if residuals is None or subject.is_yes_or_no:
@@ -26,19 +58,10 @@ def distribution(subject: Subject, tests: dict[str, Test]) -> Finding:
             else "The model claims no distribution for this target."
         )
         return Finding("not_applicable", reason, None, tests)
-    n_rows, z = len(residuals), np.sort(residuals - residuals.mean()) / residuals.std()
-    skewness, kurtosis = float(np.mean(z * z * z)), float(np.mean((z * z) ** 2)) - 3
-    tests = tests or {"jarque_bera": chi_squared(n_rows * (skewness**2 / 6 + kurtosis**2 / 24), 2)}
-    if n_rows <= MOST_FOR_SHAPIRO:
-        tests = tests | {"shapiro_wilk": test(*_shapiro(z))}
-    normal = special.ndtri((np.arange(n_rows) + 0.625) / (n_rows + 0.25))
-    gap = float(np.sqrt(np.mean((z - normal / normal.std()) ** 2)))
-    verdict = judge(p_of(tests.get("shapiro_wilk", tests["jarque_bera"])), gap, PRACTICAL_GAP)
+    skewness, kurtosis, gap, tests = found = Shape.of(residuals, tests)
+    verdict, shape = judge(p_of(found.test), gap, PRACTICAL_GAP), found.words
     if verdict == "ok":
         return Finding("ok", f"The errors have about the shape that the {family} family expects.", gap, tests)
-    shape = "heavier tails" if kurtosis > 0 else "lighter tails"
-    if skewness**2 / 6 > kurtosis**2 / 24 or abs(skewness) > 1:
-        shape = f"a longer tail {'above' if skewness > 0 else 'below'}"
     harm = "Prediction intervals are wrong" + (
         ", and so are tests on so few rows."
         if subject.df_residual < 100
@@ -108,6 +131,6 @@ def zero_inflation(subject: Subject) -> Finding:
         remedy = "Use the negative_binomial family. If the excess stays, add a `zero_model`."
         return Finding(verdict, message, excess, tests, remedy, {"family": "negative_binomial"})
     if "inflated" in abilities:
-        change = {"zero_model": {"type": "inflated", "basis": basis_of(subject.plans)}}
+        change = {"zero_model": {"type": "inflated", "basis": basis_of(fixed_plans(subject.plans))}}
         return Finding(verdict, message, excess, tests, "Add an inflated `zero_model`.", change)
     return Finding(verdict, message, excess, tests, remedy)

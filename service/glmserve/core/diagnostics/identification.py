@@ -75,7 +75,7 @@ class Inflation:
         subject = self.subject
         if subject.fit.strength:
             return Finding("not_applicable", "The penalty holds the weights of collinear terms steady.")
-        if subject.statistics["rank"] < len(subject.fit.coefficients):
+        if subject.is_aliased:
             return _aliased(subject)
         each = {name: float(np.exp(log / len(self.by_group[name]))) for name, log in self.of_groups.items()}
         worst = max(each.values(), default=1.0)
@@ -112,6 +112,11 @@ def _aliased(subject: Subject) -> Finding:
         None,
         np.arange(layout.n_functions) if smoothing is None else np.flatnonzero(smoothing[: layout.n_functions] == 0),
     )
+    if subject.terms.absorbs:
+        message = (
+            "The absorbed effects explain some inputs fully, so those have no weight. The fit's warning names them."
+        )
+        return Finding("caution", message, remedy="Drop them, or use a random effect in place of the absorbed one.")
     if not len(null.aliased):
         message = "Some weights cannot be told apart in the rows that inform their part. The fit's warning names them."
         return Finding("caution", message, remedy="Merge levels, or drop the term from that part.")
@@ -159,7 +164,7 @@ def uniqueness(subject: Subject) -> Finding:
         return Finding(
             "caution", f"{kind}. The model is too wide to look for aliased weights.", remedy="Use a ridge `penalty`."
         )
-    if subject.statistics["rank"] < len(subject.fit.coefficients) and not subject.fit.strength:
+    if subject.is_aliased and not subject.fit.strength:
         message = f"{kind}. With aliased functions the likelihood is not strictly concave: other weights fit as well."
         return Finding("caution", message, remedy="See `collinearity`.")
     if not family.is_smooth:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from glmserve.core.arrays import Floats
+from glmserve.core.diagnostics.changes import by_coarsest_grouping
 from glmserve.core.diagnostics.check import Finding, Test, chi_squared, judge
 from glmserve.core.diagnostics.subject import Subject
 from glmserve.core.errors import quote
@@ -16,11 +17,16 @@ def independence(subject: Subject, tests: dict[str, Test]) -> Finding:
     if subject.response.frequency is not None:
         return Finding("not_applicable", "Rows with a `frequency` have no order in time.", None, tests)
     sample = subject.sample
-    residuals = sample.residuals.normalised - sample.residuals.normalised.mean()
+    residuals = sample.residuals.normalised if subject.groups is None else sample.residuals.pearson
+    residuals = residuals - residuals.mean()
     later, n_pairs = np.flatnonzero(sample.follows), int(sample.follows.sum())
     rho = float(residuals[later] @ residuals[later - 1] / n_pairs / np.mean(residuals**2))
     # Fitting a level for each run of rows, as a factor sorted by its levels does, makes neighbours disagree a little.
     expected = -subject.edf / subject.response.n_rows
+    if subject.groups is not None:  # rows that share an effect are sure to disagree, by their entry in the hat matrix
+        roots, expected = np.sqrt(sample.residuals.working.information), -subject.rank / subject.response.n_rows
+        hats = subject.groups.covariances(sample.rows[later], sample.rows[later - 1]) * roots[later] * roots[later - 1]
+        rho += float(hats.mean() / (1 - subject.leverage[sample.rows].mean()))
     excess = rho if rho > 0 else min(rho - expected, 0)
     tests = tests or {"lag_one": chi_squared(n_pairs * excess**2, 1)}
     verdict = judge((tests.get("breusch_godfrey") or tests["lag_one"])["p_value"], abs(excess), PRACTICAL)
@@ -41,13 +47,14 @@ def independence(subject: Subject, tests: dict[str, Test]) -> Finding:
             return Finding(verdict, message, rho, tests).allowed_for("HAC")
         message += f" The HAC covariance's {covariance.lags} lags are too few for that."
     if isinstance(covariance, ClusterCovariance):
-        clusters = subject.frame[covariance.by].factor[0][sample.rows]
-        across = later[clusters[later] != clusters[later - 1]]
+        ways = [subject.frame[way].factor[0][sample.rows] for way in covariance.ways]
+        across = later[np.all([clusters[later] != clusters[later - 1] for clusters in ways], axis=0)]
         between = residuals[across] @ residuals[across - 1] / np.mean(residuals**2)
         if abs(between) < max(PRACTICAL / 2 * n_pairs, 3 * np.sqrt(len(across))):
             return Finding(verdict, message, rho, tests).allowed_for("cluster")
         message += " That holds across clusters too."
     hac = {"type": "HAC", "lags": lags, "order_by": subject.order_by}
+    change = by_coarsest_grouping(subject) if subject.groups and covariance.type != "cluster" else {"covariance": hac}
     return Finding(
         verdict,
         f"{message} The rows hold {'less' if rho > 0 else 'more'} information than their number suggests, so the "
@@ -56,7 +63,7 @@ def independence(subject: Subject, tests: dict[str, Test]) -> Finding:
         tests,
         "Use a HAC covariance, or a cluster covariance if the rows come in groups. A missing trend or season can "
         "also cause this.",
-        {"covariance": hac},
+        change,
     )
 
 

@@ -17,6 +17,7 @@ _MOST_OF_THE_NOISE = 0.3
 
 def row_measures(subject: Subject) -> dict[str, Floats]:
     residuals, leverage, scale = subject.residuals, subject.leverage, subject.fit.scale
+    is_hidden = subject.method.instruments is not None
     standard = residuals.normalised if np.isnan(residuals.deviance).all() else residuals.deviance
     return {
         "fitted": residuals.fitted,
@@ -25,8 +26,8 @@ def row_measures(subject: Subject) -> dict[str, Floats]:
         "deviance": residuals.deviance,
         "standardized": np.where(leverage < 1, standard / np.sqrt(scale * (1 - leverage)), np.nan),
         "quantile": np.full(len(leverage), np.nan) if residuals.quantile is None else residuals.quantile,
-        "leverage": leverage,
-        "cooks_distance": subject.cooks_distances(scale),
+        "leverage": np.where(is_hidden, np.nan, leverage),
+        "cooks_distance": np.where(is_hidden, np.nan, subject.cooks_distances(scale)),
     }
 
 

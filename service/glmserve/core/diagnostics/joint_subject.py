@@ -54,7 +54,7 @@ class JointSubject(Subject):
     def leverage(self) -> Floats:
         """In the predictor that is being looked at."""
         norms = self.design.squared_norms(self.fit.root[self.member.span], well_conditioned=self.fit.well_conditioned)
-        leverage = self.design.per_row(norms) * self.residuals.working.information
+        leverage = (self.design.per_row(norms) + self.variance_of_groups) * self.residuals.working.information
         return np.full(len(leverage), np.nan) if self.fit.is_wide else np.where(leverage > 1 - 1e-9, 1, leverage)
 
     @cached_property

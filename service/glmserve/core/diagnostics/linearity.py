@@ -38,7 +38,7 @@ class MeanTrials:
     def __init__(self, subject: Subject) -> None:
         self.subject, self.frame = subject, subject.frame.take(subject.sample.rows)
         sizes: dict[str, int] = {}
-        for basis in subject.terms.bases:
+        for basis in subject.terms.design_bases:
             for name in () if isinstance(basis, Factor) else basis.inputs:
                 sizes[name] = sizes.get(name, 0) + (basis.size if len(basis.inputs) == 1 else 1)
         curved = [name for name in list(sizes)[:_MOST_INPUTS] if _takes_three_values(self.frame.numbers(name))]
@@ -110,7 +110,7 @@ class MeanTrials:
         return Finding("ok", "No input shows a curve that the model misses and that would matter.", gain.effect, tests)
 
     def _curved(self, verdict: Verdict, name: str, gain: Gain, tests: dict[str, Test]) -> Finding:
-        least = sum(basis.size for basis in self.subject.terms.bases if basis.inputs == [name])
+        least = sum(basis.size for basis in self.subject.terms.design_bases if basis.inputs == [name])
         sizes = [
             least + extra for extra in (2, 4, 7, 11, 17, 27) if extra == 2 or 5 * (least + extra) < self.frame.n_rows
         ]

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 
 from glmserve.core.diagnostics.auxiliary import rough_root, standardized_powers
-from glmserve.core.diagnostics.changes import basis_of
+from glmserve.core.diagnostics.changes import basis_of, fixed_plans, robust_covariance
 from glmserve.core.diagnostics.check import Finding, Test, chi_squared, judge, p_of, test
 from glmserve.core.diagnostics.subject import Subject
 from glmserve.core.families.likelihood import Likelihood
@@ -62,21 +62,25 @@ def constant_variance(subject: Subject, tests: dict[str, Test]) -> Finding:
             if change
             else found
         )
-    if change and isinstance(subject.family, Likelihood):
+    is_mixed = any(grouping.is_random for grouping in subject.terms.groupings)
+    if change and (isinstance(subject.family, Likelihood) or is_mixed):
         message += " The standard errors and the prediction intervals are wrong."
         return Finding(verdict, message, effect, tests, "Give the `dispersion_model` the terms of the mean.", change)
     for_intervals = "add a `dispersion_model`" if change else "give `weights` or a family whose variance fits"
-    remedy = f"Use the HC3 covariance. For prediction intervals, {for_intervals}."
+    name, covariance_change = robust_covariance(subject)
+    remedy = f"Use the {name} covariance. For prediction intervals, {for_intervals}."
     message += " The weights stand, but their standard errors and the prediction intervals are wrong."
-    return Finding(verdict, message, effect, tests, remedy, {"covariance": {"type": "HC3"}})
+    return Finding(verdict, message, effect, tests, remedy, covariance_change)
 
 
 def _with_a_dispersion_model(subject: Subject) -> dict[str, Any] | None:
     """The mean's terms for the dispersion, unless the family has none, or it has terms already."""
     own = subject.terms.parts.get(DISPERSION)
+    if subject.terms.absorbs or subject.method.instruments:
+        return None
     if (own and own.bases) or "dispersion_model" not in make_family(subject.fit.family_name).abilities:
         return None
-    return {"dispersion_model": {"basis": basis_of(subject.plans)}, "dispersion": None, "theta": None}
+    return {"dispersion_model": {"basis": basis_of(fixed_plans(subject.plans))}, "dispersion": None, "theta": None}
 
 
 def dispersion(subject: Subject) -> Finding:
@@ -112,8 +116,8 @@ def dispersion(subject: Subject) -> Finding:
             message,
             ratio,
             tests,
-            "The errors are on the safe side. For exact ones, use HC3.",
-            {"covariance": {"type": "HC3"}},
+            f"The errors are on the safe side. For exact ones, use the {robust_covariance(subject)[0]} covariance.",
+            robust_covariance(subject)[1],
         )
     other = (
         "negative_binomial"

@@ -14,6 +14,7 @@ from glmserve.core.families.base import Family
 from glmserve.core.families.registry import AnyFamily
 from glmserve.core.families.response import Response
 from glmserve.core.frame import Frame
+from glmserve.core.inference.effects_in_rows import EffectsInRows
 from glmserve.core.inference.fit import Fit
 from glmserve.core.inference.method import Method
 from glmserve.core.inference.statistics import Statistics
@@ -37,7 +38,10 @@ class Sample:
 
 @dataclass(frozen=True, eq=False)
 class Subject:
-    """The rows are those that the fit rests on: none is absent or separated. `order` sorts them in time."""
+    """The rows are those that the fit rests on: none is absent or separated. `order` sorts them in time.
+
+    The effects of any groupings are in the response's offset, so the checks are of the rows given their groups.
+    """
 
     name: str
     terms: Terms
@@ -90,7 +94,23 @@ class Subject:
 
     @property
     def edf(self) -> float:
-        return self.statistics["edf"] if self.is_penalised or self.fit.is_wide else self.rank
+        return self.statistics["edf"] if self.is_penalised or self.fit.is_wide or self.terms.groupings else self.rank
+
+    @property
+    def is_aliased(self) -> bool:
+        return (
+            bool(self.fit.aliased_probes.size)
+            if self.terms.absorbs
+            else self.statistics["rank"] < len(self.fit.coefficients)
+        )
+
+    @cached_property
+    def groups(self) -> EffectsInRows | None:
+        return EffectsInRows(self.fit, self.terms, self.whole_design) if self.terms.groupings else None
+
+    @property
+    def variance_of_groups(self) -> Floats | float:
+        return 0.0 if self.groups is None else self.groups.added_variance(self.fit.root, 1.0)
 
     @property
     def df_residual(self) -> float:
@@ -115,7 +135,9 @@ class Subject:
     @cached_property
     def leverage(self) -> Floats:
         """Of one copy of each row."""
-        leverage = self._eta_and_norms[1] * self.residuals.working.information
+        if self.method.instruments is not None:  # it has no hat matrix, so every row counts as an average one
+            return np.full(self.design.n_rows, self.edf / self.response.n_rows)
+        leverage = (self._eta_and_norms[1] + self.variance_of_groups) * self.residuals.working.information
         leverage[leverage > 1 - 1e-9] = 1
         return np.full(len(leverage), np.nan) if self.fit.is_wide else np.asarray(leverage)
 

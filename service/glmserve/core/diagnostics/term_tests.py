@@ -13,6 +13,7 @@ from glmserve.core import progress
 from glmserve.core.arrays import Floats, Ints
 from glmserve.core.design.conditioning import Conditioner
 from glmserve.core.design.design import Design
+from glmserve.core.design.grouping import Grouping
 from glmserve.core.design.term import Term
 from glmserve.core.design.terms import Terms
 from glmserve.core.diagnostics.check import Test, chi_squared, f_test, test
@@ -21,6 +22,7 @@ from glmserve.core.families.gaussian import is_least_squares
 from glmserve.core.families.traits import MEAN
 from glmserve.core.frame import Frame
 from glmserve.core.inference.fit import Fit
+from glmserve.core.inference.likelihood_ratio import comparable, likelihood_ratio
 from glmserve.core.inference.method import AUTO_SOLVER, Method, Target
 from glmserve.core.inference.null_model import null_model
 from glmserve.core.inference.objectives import objective_of
@@ -74,7 +76,12 @@ def wald(predictors: Predictors, part: str, term: Term, fit: Fit) -> Test:
     directions, values, _ = np.linalg.svd(root / scale[:, None], full_matrices=False)
     if fit.robust_root is not None and values[-1] < 1e-6:  # the clusters show no variance in some direction
         return _untested(len(usable))
-    return _from_chi_squared(fit, float(np.sum((directions.T @ (coefficients / scale) / values) ** 2)), len(usable))
+    statistic, n = float(np.sum((directions.T @ (coefficients / scale) / values) ** 2)), len(usable)
+    if (degrees := fit.degrees(np.linalg.svd(predictors.reporting[usable] @ fit.root, full_matrices=False)[2])) is None:
+        return _from_chi_squared(fit, statistic, n)
+    # Fai and Cornelius: the F distribution whose mean is that of the independent squared t statistics.
+    expected = np.sum(degrees / (degrees - 2))
+    return f_test(statistic / n, n, float(2 * expected / (expected - n) if degrees.min() > 2 else degrees.min()))
 
 
 def _uncentred(reporting: csr_array, used: Ints) -> tuple[csr_array, csr_array]:
@@ -116,12 +123,40 @@ class TermTester:
 
     def all(self) -> list[TermTest]:
         tested = [(part, term) for part in (MEAN, *self.terms.parts) for term in self.terms.of(part).terms]
-        return [self._one(part, term) for part, term in progress.steps(tested) if term.components]
+        random = [grouping for grouping in self.terms.groupings if grouping.is_random]
+        with progress.stage(0, 0.5 if random else 1):
+            results = [self._one(part, term) for part, term in progress.steps(tested) if term.components]
+        with progress.stage(0.5 if random else 1, 1):
+            return results + list(map(self._of_grouping, progress.steps(random)))
+
+    def _likelihood(self, terms: Terms) -> Statistics:
+        return comparable(terms, self.design, self.frame, self.target, self.method, [self.terms])
+
+    @cached_property
+    def _own_likelihood(self) -> Statistics:
+        return self._likelihood(self.terms)
+
+    def _of_grouping(self, dropped: Grouping) -> TermTest:
+        note = "A variance cannot be below 0, so this p-value is too large, by up to twice for one variance."
+        smaller, n = (
+            self.terms.changed(groupings=[g for g in self.terms.groupings if g is not dropped]),
+            len(dropped.functions),
+        )
+        df = n * (n + 1) // 2 if dropped.kind == "correlated" else n
+        try:
+            result = chi_squared(likelihood_ratio(self._likelihood(smaller), self._own_likelihood)[0], df)
+        except RefusalError as error:
+            result, note = _untested(), error.detail
+        statistic, p_value = result["statistic"], result["p_value"]
+        return TermTest(
+            name=dropped.name, df=df, statistic=statistic, p_value=p_value, method="likelihood_ratio", note=note
+        )
 
     def _one(self, part: str, term: Term) -> TermTest:
         fit, terms, note, own = self.fit, self.terms.of(part), None, {component.basis for component in term.components}
         by_wald = fit.robust_root is not None or fit.smoothing is not None or self.method.penalty is not None
         by_wald |= bool(self.terms.parts) and len(terms.terms) == 1  # without it the part would have no terms
+        by_wald |= bool(self.terms.groupings) or self.method.instruments is not None
         if any(own < {component.basis for component in other.components} for other in terms.terms):
             note = "An interaction holds this term, so the test is where the other parts are 0 or at their reference."
         if not fit.has_errors:
@@ -151,6 +186,11 @@ class TermTester:
     @cached_property
     def _influence(self) -> tuple[Floats, Floats]:
         """XᵀWX, and (XᵀWX + S)⁻¹XᵀWX."""
+        if self.terms.groupings and self.fit.smoothing is not None:  # the effects have been eliminated from the root
+            root, reporting = self.fit.root, self._predictors.reporting
+            inverse = np.linalg.pinv(root)
+            own = inverse.T @ inverse - (reporting.T * self.fit.smoothing @ reporting).toarray()
+            return own, root @ (root.T @ own)
         objective = objective_of(self.terms, self.design, self.target.response, self.fit.family)
         if isinstance(objective, JointObjective):
             objective = replace(objective, directions=self.fit.directions)

@@ -18,6 +18,7 @@ Ability = Literal[
     "descent",
     "start",
     "shape",
+    "absorb",
     "likelihood",
     "distribution",
     "mean",
@@ -50,6 +51,10 @@ USES: dict[Ability, Use] = {
     "descent": Use("the `solver` 'lbfgs' or 'gradient_descent'", "Use 'direct'."),
     "start": Use("`solver.start`"),
     "shape": Use("a smooth's `shape`"),
+    "absorb": Use(
+        "absorbing effects",
+        "Use a factor or a random effect, (1 | g). The terms of another part go in its own `formula`.",
+    ),
     "likelihood": Use("a likelihood, as for AIC or a parametric bootstrap", "Cross-validate, or resample the rows."),
     "distribution": Use(
         "a prediction interval or `quantiles`",
@@ -66,5 +71,5 @@ USES: dict[Ability, Use] = {
 OF_A_NUMBER: frozenset[Ability] = frozenset(("likelihood", "distribution", "mean", "link", "shape"))
 # A loss that is smooth and has one minimum suits every solver.
 OF_A_CONVEX_LOSS: frozenset[Ability] = frozenset(("lasso", "descent"))
-OF_ONE_PREDICTOR: frozenset[Ability] = OF_A_NUMBER | OF_A_CONVEX_LOSS | {"start", "natural_parameter"}
+OF_ONE_PREDICTOR: frozenset[Ability] = OF_A_NUMBER | OF_A_CONVEX_LOSS | {"start", "natural_parameter", "absorb"}
 OF_A_QUASI_FAMILY: frozenset[Ability] = OF_ONE_PREDICTOR - {"likelihood", "distribution"} | {"dispersion"}

@@ -8,6 +8,7 @@ import numpy as np
 from glmserve.core.arrays import Floats
 from glmserve.core.families.abilities import OF_ONE_PREDICTOR
 from glmserve.core.families.distributions import Distribution
+from glmserve.core.families.likelihood import Derivatives
 from glmserve.core.families.links import LINKS, Link, LinkName, Mean
 from glmserve.core.families.response import Response
 from glmserve.core.families.traits import Traits
@@ -101,6 +102,19 @@ class Family(Traits):
         if self.link.name == self.canonical_link:
             return working.information
         return working.information - working.score * (self.link.bend(eta, mean) - mean.slope * self.variance_rate(mean))
+
+    def derivatives(self, y: Floats, eta: Floats, *, observed: bool) -> Derivatives:
+        """Before weighting. The deviance is infinite where η gives no valid mean."""
+        mean, (low, high) = self.link.safely(eta), self.eta_range
+        residual = self.residual(y, mean)
+        deviance, working = self.unit_deviance(y, mean, residual), self.working(mean, residual)
+        if (low, high) != (-np.inf, np.inf):
+            deviance = np.where((low < eta) & (eta < high), deviance, np.inf)
+        return Derivatives(
+            deviance,
+            [working.score],
+            lambda k, m: self.curvature(eta, mean, working) if observed else working.information,
+        )
 
     def observed_information(self, eta: Floats, mean: Mean, working: Working) -> Floats:
         # The floor keeps the Hessian of full rank where a row's likelihood is flat, as for a count of 0.

@@ -77,6 +77,11 @@ def make_family(
     return _ZERO_MODELS[variant.zero_model](likelihood) if variant.zero_model else likelihood
 
 
+def with_dispersion_as_predictor(family: Family, nuisance: float | None) -> Likelihood:
+    name = next(name for name, kind in FAMILIES.items() if type(family) is kind)
+    return _WITH_PARTS.get(name, Dispersed)(family, nuisance, Variant(has_dispersion_model=True))
+
+
 def title(name: str, variant: Variant) -> str:
     parts = ["`zero_model`"] * bool(variant.zero_model) + ["`dispersion_model`"] * variant.has_dispersion_model
     several = " with several quantiles" * (len(variant.quantiles) > 1)

@@ -1,6 +1,6 @@
 """What a formula's terms are products of, and how those that depend on the rows become basis specs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -23,6 +23,7 @@ class Unsettled:
 
     variables: list[str]
     settle: Callable[[TrainingRows], Spec]
+    labels: Sequence[str] = ()  # those of the variables that are groupings
 
 
 Atom = Spec | Unsettled

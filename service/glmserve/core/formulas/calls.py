@@ -29,7 +29,7 @@ _R_FIELDS = {"ref": "reference", "k": "size"}
 
 
 def is_basis_call(node: Tree) -> bool:
-    return isinstance(node, Call) and node.function in {*_R_CALLS, *SPECS} - {"expression", "interaction"}
+    return isinstance(node, Call) and node.function in {*_R_CALLS, *SPECS} - {"expression", "interaction", "grouped"}
 
 
 def atom_of(call: Call, known: Container[str]) -> Atom:

@@ -1,17 +1,19 @@
 """The algebra of terms: R's meaning for `+ - : * / ^ . %in%`."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 from glmserve.core.bases.base import Part, Spec
 from glmserve.core.bases.linear import ExpressionSpec
-from glmserve.core.bases.registry import MOST_PARTS, AnySpec, InteractionSpec
+from glmserve.core.bases.registry import MOST_PARTS, AnySpec, GroupedSpec, InteractionSpec
 from glmserve.core.errors import quote
 from glmserve.core.expressions.evaluation import columns_in
 from glmserve.core.expressions.signatures import is_call
 from glmserve.core.expressions.syntax import Call, Chain, Name, Number, Prefix, Text, Tree, mistake_at, parse
 from glmserve.core.formulas.arguments import variable_of
 from glmserve.core.formulas.atoms import Atom, TrainingRows, Unsettled, bare, bare_column
+from glmserve.core.formulas.bars import absorbed_factors, has_bars, is_double, nested_groupings, sides_of
 from glmserve.core.formulas.calls import atom_of, is_basis_call
 from glmserve.core.frame import columns_behind, unknown_column, without
 from glmserve.core.limits import Limits
@@ -30,6 +32,9 @@ class Formula:
     intercept: bool = True
     offset: str | None = None
     trials: str | None = None
+    absorbed: Sequence[str] = ()
+    instrumented: "Formula | None" = None  # its terms follow these in the model
+    instruments: "Formula | None" = None
 
     @classmethod
     def of_columns(cls, targets: list[str], columns: Sequence[str], intercept: bool) -> "Formula":
@@ -46,11 +51,18 @@ class Formula:
         return [part for atom in self._atoms if isinstance(atom, Spec) for parts in atom.products() for part in parts]
 
     @property
+    def labels(self) -> list[str]:
+        """The variables that are known to be groupings, though their specs wait for the rows."""
+        return [name for atom in self._atoms if isinstance(atom, Unsettled) for name in atom.labels]
+
+    @property
     def _atoms(self) -> list[Atom]:
-        return list({id(atom): atom for term in self.terms for atom in term}.values())
+        terms = [term for own in (self, self.instrumented, self.instruments) if own for term in own.terms]
+        return list({id(atom): atom for term in terms for atom in term}.values())
 
     def basis(self, rows: TrainingRows) -> list[AnySpec]:
-        settled = {id(atom): atom.settle(rows) if isinstance(atom, Unsettled) else atom for atom in self._atoms}
+        atoms = {id(atom): atom for term in self.terms for atom in term}
+        settled = {key: atom.settle(rows) if isinstance(atom, Unsettled) else atom for key, atom in atoms.items()}
         specs = [[settled[id(atom)] for atom in term] for term in self.terms]
         return [of[0] if len(of) == 1 else InteractionSpec.model_construct(type="interaction", of=of) for of in specs]  # type: ignore[misc, arg-type]
 
@@ -64,16 +76,25 @@ def read_formula(
 ) -> Formula:
     """`roles` are the variables that the request uses as weights and the like, which `.` leaves out."""
     tree = parse(source, limits)
-    if not (isinstance(tree, Chain) and tree.operators == ("~",)):
+    if not (isinstance(tree, Chain) and tree.operators[0] == "~"):
         raise mistake_at(source, tree.end, "a formula has one '~', with the target on its left: y ~ x + g.")
-    left, right = tree.operands
+    left, right, absorbed, instrumented, instruments = sides_of(tree)
     sides = left.arguments if isinstance(left, Call) and left.function == "cbind" and not left.options else (left,)
     targets, trials = [variable_of(side) for side in sides], None
     if not sides or (binomial and sides != (left,) and len(sides) != 2):
         raise left.mistake("cbind() takes successes and failures for a binomial model, and targets otherwise.")
     if binomial and len(sides) == 2:
         targets, trials = targets[:1], " + ".join(s.text if isinstance(s, Name) else f"({s.text})" for s in sides)
-    return _with_right_side(right, targets, trials, columns, roles, limits)
+    factors = [] if absorbed is None else absorbed_factors(absorbed)
+    first, second = (
+        own and _with_right_side(own, targets, None, columns, roles, limits) for own in (instrumented, instruments)
+    )
+    for node, own in ((instrumented, first), (instruments, second)):
+        if node and own and (own.offset or not own.terms):
+            raise node.mistake("each side of the second '~' lists terms, as in y ~ x | w ~ z1 + z2.")
+    roles = [*roles, *factors, *(name for own in (first, second) if own for name in own.variables)]
+    formula = _with_right_side(right, targets, trials, columns, roles, limits)
+    return replace(formula, absorbed=factors, instrumented=first, instruments=second)
 
 
 def right_side(source: str) -> str:
@@ -102,6 +123,8 @@ def _with_right_side(
     offset = variable_of(amounts[0]) if len(amounts) == 1 else " + ".join(f"({n.text})" for n in amounts) or None
     known = columns if isinstance(columns, Mapping) else dict.fromkeys(columns)
     taken = set(columns_behind(filter(None, [*targets, trials, offset, *roles]), known, limits))
+    bars = [node.operand for node in right.walk() if _is_bar_term(node) and isinstance(node, Prefix)]
+    taken |= {name for node in bars for name in columns_in(node.children()[-1], known)}
     reader = _Reader(known, without(columns, taken), limits)
     found = reader.terms(right, adds=True)
     own = [{reader.numbers.get(name)} for name in targets]  # as in R, a target does not explain itself
@@ -111,6 +134,16 @@ def _with_right_side(
     atoms = list(reader.atoms.values())
     return Formula(
         targets, [[atoms[index] for index in sorted(term)] for term in terms], reader.intercept, offset, trials
+    )
+
+
+def _is_bar_term(node: Tree) -> bool:
+    return isinstance(node, Prefix) and node.operator == "(" and has_bars(node.operand)
+
+
+def _grouped(grouping: str, slopes: Formula, correlated: bool, rows: TrainingRows) -> Spec:
+    return GroupedSpec(
+        type="grouped", inputs=[grouping], slopes=slopes.basis(rows), intercept=slopes.intercept, correlated=correlated
     )
 
 
@@ -130,6 +163,8 @@ class _Reader:
     def terms(self, node: Tree, adds: bool | None = None) -> Sum:
         """`adds` says whether the node is added to the model or taken from it. It is None inside a product."""
         match node:
+            case Prefix(operand=Chain() as inner) if _is_bar_term(node) and adds is not None:
+                return self.random_effects(inner)
             case Prefix(operator="(" | "+"):
                 return self.terms(node.operand, adds)
             case Prefix(operator="-") if adds is not None:
@@ -156,8 +191,8 @@ class _Reader:
                 return self.product(node)
             case Chain() if "|" in node.operators:
                 raise node.mistake(
-                    "'|' does not join terms. For a random intercept write random_effect(g), and for a condition "
-                    "I(a > 0 | b > 0). A second part of the formula goes in `zero_model` or `dispersion_model`."
+                    "'|' cannot stand here. Add a random effect as a term of its own, + (1 + x | g), and write a "
+                    "condition as I(a > 0 | b > 0)."
                 )
             case Call(function="expression", arguments=[inner]) if not node.options:
                 return self.basis(ExpressionSpec(type="expression", expression=variable_of(inner)))
@@ -176,6 +211,19 @@ class _Reader:
         )
         spec = ExpressionSpec(type="expression", expression=variable_of(inner))
         return self.atom("\0" + "".join(inner.text.split()), bare(node.text, spec))
+
+    def random_effects(self, node: Chain) -> Sum:
+        if len(node.operands) > 2:
+            raise node.mistake("a random effect has one bar: (1 + x | g).")
+        slopes = _with_right_side(node.operands[0], [], None, self.known, (), self.limits)
+        if slopes.offset or not (slopes.terms or slopes.intercept) or slopes.labels:
+            raise node.mistake("before the bar stand the effects that each level has, as in (1 + x | g).")
+        result: Sum = {}
+        for grouping in nested_groupings(node.operands[1]):
+            settle = partial(_grouped, grouping, slopes, not is_double(node))
+            key = f"\0{''.join(node.operands[0].text.split())}|{grouping}"
+            result |= self.atom(key, Unsettled([grouping, *slopes.variables], settle, [grouping]))
+        return result
 
     def basis(self, spec: Spec) -> Sum:
         return self.atom(f"\0{spec!r}", spec)

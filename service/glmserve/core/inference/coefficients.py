@@ -9,6 +9,7 @@ from typing_extensions import TypedDict
 
 from glmserve.core.arrays import EPSILON, Bools, Floats
 from glmserve.core.design.design import Design
+from glmserve.core.design.terms import INTERCEPT
 from glmserve.core.errors import Notice, RefusalError, counted, listing, notice
 from glmserve.core.families.gaussian import is_least_squares
 from glmserve.core.families.response import Response
@@ -30,6 +31,7 @@ Coefficient = TypedDict(
         "quantile": NotRequired[float],
         "estimate": float | None,
         "std_error": float | None,
+        "df": NotRequired[Annotated[float | None, Field(description="Satterthwaite's, beside random effects.")]],
         "statistic": float | None,
         "p_value": float | None,
         "lower": float | None,
@@ -89,7 +91,7 @@ class Report:
         estimates = self.raw(solution.coefficients)
         if solution.zeros is not None:
             estimates[solution.zeros] = 0
-        if solution.tuning.edf is not None or not (
+        if (solution.tuning.edf is not None or solution.contributions is not None) or not (
             is_least_squares(solution.family) and can_refine(design) and solution.cholesky.root.size
         ):
             return estimates
@@ -114,9 +116,10 @@ class Report:
                 errors[errors < 1e-6 * self._errors(fit.root) * np.sqrt(fit.scale)] = np.nan
         # A shrunken coefficient's distance from 0 is no test. Its term has one in the diagnostics.
         statistics = np.where((errors > 0) & (fit.smoothing is None or fit.smoothing == 0), estimates / errors, np.nan)
-        reach = fit.critical_value(level) * errors
+        df = None if fit.df_slopes is None else fit.degrees(self.raw(fit.root))
+        reach = fit.critical_value(level, df) * errors
         table = np.array(
-            [estimates, errors, statistics, fit.p_values(statistics), estimates - reach, estimates + reach]
+            [estimates, errors, statistics, fit.p_values(statistics, df), estimates - reach, estimates + reach]
         )
         status = np.where(self.separated, "separated", "ok").astype(object)
         status[self.aliased] = "aliased"
@@ -138,6 +141,8 @@ class Report:
                 self.functions, *cells, status, strict=True
             )
         ]
+        for row, own in zip(rows, () if df is None else df.tolist(), strict=False):
+            row["df"] = None if row["std_error"] is None else own
         for member in self.predictors.members:
             for row in rows[member.span] if (label := label_of(member, fit.family)) else ():
                 cast(dict[str, Any], row).update(label)
@@ -145,7 +150,13 @@ class Report:
 
     def aliasing_notice(self) -> Notice:
         names = self.predictors.titles
-        spelled = []
+        columns, spelled = [names[index] for index in self.aliased], []
+        if self.predictors.terms.absorbs:
+            message = (
+                f"{listing(columns)} cannot be told apart from the absorbed effects and the earlier functions, as when "
+                "an input is constant within each level, and got no weight. Rows that break that cannot be predicted."
+            )
+            return notice("aliased_columns", message, columns=columns)
         for index, relation in zip(self.aliased[:10], self.relations.T, strict=False):
             others = [other for other in np.flatnonzero(relation) if other != index]
             addends = [f"{-relation[other]:.6g}·{names[other]}" for other in others[:8]] + ["…"] * (len(others) > 8)
@@ -154,8 +165,22 @@ class Report:
         return notice(
             "aliased_columns",
             f"{counted(len(self.aliased), 'function')} cannot be told apart from earlier ones in these rows, and "
-            f"got no weight: {'; '.join(spelled)}{more}. Rows that break such a relation cannot be predicted.",
-            columns=[names[index] for index in self.aliased],
+            f"got no weight: {'; '.join(spelled)}{more}. Rows that break such a relation cannot be predicted."
+            + self._about_stand_ins(),
+            columns=columns,
+        )
+
+    def _about_stand_ins(self) -> str:
+        """When a level is aliased in place of an earlier input, that input's weight is only a gap between levels."""
+        is_level = np.array([function.level is not None for function in self.functions])
+        is_input = ~is_level & [function.term != INTERCEPT for function in self.functions]
+        places = np.flatnonzero(is_input & self.relations[:, is_level[self.aliased]].any(axis=1))
+        if not len(places):
+            return ""
+        return (
+            f" The weight and p-value of {listing([self.predictors.titles[place] for place in places])} mean nothing: "
+            "the factor's levels explain it fully, so it only stands in for the aliased level. Drop it, or make the "
+            "factor a random effect."
         )
 
     def separated_names(self, members: Sequence[Member]) -> list[str]:

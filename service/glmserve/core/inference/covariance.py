@@ -1,12 +1,13 @@
 """Sandwich covariances, as in R's `sandwich`. The bread is the model's own covariance."""
 
+from itertools import combinations
 from typing import Annotated, Literal, NamedTuple
 
 import numpy as np
 from pydantic import Field
 from typing_extensions import TypeAliasType
 
-from glmserve.core.arrays import Floats
+from glmserve.core.arrays import Bools, Floats, Ints
 from glmserve.core.design.design import Design
 from glmserve.core.design.terms import Terms
 from glmserve.core.errors import RefusalError, quote
@@ -37,16 +38,23 @@ class ClusterCovariance(Options):
     """Allows any correlation within a cluster. Tests use t with one degree of freedom fewer than there are clusters."""
 
     type: Literal["cluster"]
-    by: Variable
+    by: Variable | Annotated[list[Variable], Field(min_length=1, max_length=4)]
+    """With several, rows may be related if they share any one, and the fewest clusters count for the tests."""
+
+    @property
+    def ways(self) -> list[str]:
+        return [self.by] if isinstance(self.by, str) else list(dict.fromkeys(self.by))
 
 
 class HacCovariance(Options):
-    """Newey and West's covariance, which allows correlation between rows up to `lags` apart."""
+    """Newey and West's covariance, which allows correlation between rows up to `lags` times apart."""
 
     type: Literal["HAC"]
     lags: int = Field(ge=0, le=10_000)
     order_by: Variable | None = None
-    """By default the rows are taken in the order sent."""
+    """By default the rows are taken in the order sent. Rows that tie in it are of one time, and may all be related."""
+    by: Variable | None = None
+    """For a panel: only rows of the same unit are related."""
 
 
 MODEL_COVARIANCE = ModelCovariance(type="model")
@@ -61,11 +69,18 @@ class Sandwich(NamedTuple):
     df: float | None
     n_exact_rows: int
     n_blind: int  # directions in which the rows show no variance at all
+    is_indefinite: bool = False  # a negative variance in some direction was taken as 0
+
+
+def covariance_groupings(covariance: AnyCovariance) -> list[str]:
+    """The variables whose levels say which rows may be related."""
+    if isinstance(covariance, HacCovariance):
+        return [] if covariance.by is None else [covariance.by]
+    return covariance.ways if isinstance(covariance, ClusterCovariance) else []
 
 
 def covariance_variables(covariance: AnyCovariance) -> list[str]:
-    variable = covariance.by if isinstance(covariance, ClusterCovariance) else getattr(covariance, "order_by", None)
-    return [] if variable is None else [variable]
+    return [*covariance_groupings(covariance), *filter(None, [getattr(covariance, "order_by", None)])]
 
 
 def sandwich(
@@ -87,21 +102,68 @@ def sandwich(
         meat, n_exact = scores.meat_of_rows({"HC2": 1, "HC3": 2}.get(covariance.type, 0))
         meat *= small_sample if covariance.type == "HC1" else 1
     elif isinstance(covariance, ClusterCovariance):
-        clusters, labels = frame.groups(covariance.by)
-        n_clusters = len(labels) if response.present is None else len(np.unique(clusters[response.present]))
-        if n_clusters < 2:
-            raise RefusalError("invalid_data", f"{quote(covariance.by)} has one value, and clusters need at least two.")
-        meat, df = scores.meat_of_clusters(clusters, len(labels)) * n_clusters / (n_clusters - 1), n_clusters - 1.0
-        meat *= small_sample * (n_rows - 1) / n_rows if is_least_squares(solution.family) else 1
+        meat, df = _of_clusters(covariance.ways, scores, terms, design, solution, frame)
     else:
-        order = np.arange(design.n_rows) if covariance.order_by is None else frame.order(covariance.order_by)
-        meat = scores.meat_of_windows(
-            order if response.present is None else order[response.present[order]], covariance.lags
-        )
+        meat = scores.meat_of_windows(_times(covariance, frame, response.present), covariance.lags)
     inner = root.T @ meat @ root
     if not np.isfinite(inner).all():
         return Sandwich(np.full(root.shape, np.nan), df, n_exact, 0)
     (values, vectors), typical = np.linalg.eigh(inner), np.nan_to_num(solution.pearson / n_rows, nan=1)
-    return Sandwich(
-        root @ (vectors * np.sqrt(np.maximum(values, 0))), df, n_exact, int((values < 1e-12 * typical).sum())
+    n_blind, is_indefinite = int((np.abs(values) < 1e-12 * typical).sum()), bool((values < -1e-9 * typical).any())
+    return Sandwich(root @ (vectors * np.sqrt(np.maximum(values, 0))), df, n_exact, n_blind, is_indefinite)
+
+
+def _of_clusters(
+    ways: list[str], scores: Scores, terms: Terms, design: Design, solution: Solution, frame: Frame
+) -> tuple[Floats, float]:
+    """The meat and its df. Pairs of rows that share several clusters are counted once, by inclusion and exclusion.
+
+    The corrections are those of `vcovCL`, or with absorbed effects or instruments those of fixest.
+    """
+    present, n_rows = scores.response.present, scores.response.n_rows
+    rows, codes = slice(None) if present is None else present, [frame.groups(way)[0] for way in ways]
+    counts = [np.count_nonzero(np.bincount(own[rows])) for own in codes]
+    if min(counts) < 2:
+        raise RefusalError(
+            "invalid_data", f"{quote(ways[np.argmin(counts)])} has one value, and clusters need at least two."
+        )
+    is_as_fixest, meat = terms.absorbs or solution.first_stage is not None, np.zeros(1)
+    for chosen in (own for size in range(len(ways)) for own in combinations(range(len(ways)), size + 1)):
+        cells, count = codes[chosen[0]], counts[chosen[0]]
+        for way in chosen[1:]:
+            cells = np.unique(cells.astype(np.int64) * (int(codes[way].max()) + 1) + codes[way], return_inverse=True)[1]
+            count = np.count_nonzero(np.bincount(cells[rows]))
+        count = min(counts) if is_as_fixest else count
+        meat = meat - (-1) ** len(chosen) * count / (count - 1) * scores.meat_of_clusters(cells, int(cells.max()) + 1)
+    n_fitted = solution.edf
+    for grouping, own in zip(terms.groupings, solution.groups.effects if solution.groups else (), strict=True):
+        if any(_lies_within(grouping.codes(design)[rows], clusters[rows]) for clusters in codes):
+            n_fitted -= own.edf  # the clusters' sums lose nothing to these effects
+        elif grouping.is_random:
+            problem = f"A cluster must hold whole groups, and the levels of {quote(grouping.name)} span several."
+            raise RefusalError("invalid_data", f"{problem} Cluster by that grouping, or by a coarser one.")
+    is_corrected = is_least_squares(solution.family) or terms.absorbs
+    return meat * (np.divide(n_rows - 1, n_rows - n_fitted) if is_corrected else 1), min(counts) - 1.0
+
+
+def _lies_within(levels: Ints, clusters: Ints) -> bool:
+    homes = np.zeros(int(levels.max()) + 1, clusters.dtype)
+    for rows in (slice(4096), slice(None)):  # a few rows are usually enough to show that they do not
+        homes[levels[rows]] = clusters[rows]
+        if not np.array_equal(homes[levels[rows]], clusters[rows]):
+            return False
+    return True
+
+
+def _times(covariance: HacCovariance, frame: Frame, present: Bools | None) -> Ints:
+    """Each row's place among the distinct times, with the units too far apart to meet."""
+    units = (
+        np.zeros(frame.n_rows, np.int64) if covariance.by is None else frame.groups(covariance.by)[0].astype(np.int64)
     )
+    order = np.argsort(units, kind="stable") if covariance.order_by is None else frame.order(covariance.order_by)
+    order = order if present is None else order[present[order]]
+    values = order if covariance.order_by is None else frame[covariance.order_by].values[order]
+    times = np.zeros(frame.n_rows, np.int64)
+    times[order[1:]] = np.cumsum(values[1:] != values[:-1])
+    n_times = int(times.max()) + 1
+    return times + units * (n_times + covariance.lags)

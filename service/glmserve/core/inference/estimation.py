@@ -7,15 +7,17 @@ from typing_extensions import TypedDict
 
 from glmserve.core.arrays import Floats
 from glmserve.core.design.design import Design
-from glmserve.core.design.terms import Terms
+from glmserve.core.design.terms import INTERCEPT, Terms
 from glmserve.core.errors import Notice
 from glmserve.core.families.base import Family
+from glmserve.core.families.gaussian import is_least_squares
 from glmserve.core.families.likelihood import Likelihood
 from glmserve.core.families.traits import MEAN, PLAIN, THRESHOLD
 from glmserve.core.frame import Frame
 from glmserve.core.inference.coefficients import Coefficient, Report, label_of
 from glmserve.core.inference.covariance import sandwich
 from glmserve.core.inference.fit import Fit
+from glmserve.core.inference.group_report import RandomEffectFit, group_notices, level_rows, random_effect_fits
 from glmserve.core.inference.method import Method, Target
 from glmserve.core.inference.statistics import Statistics, finite, statistics
 from glmserve.core.inference.warnings import fit_notices, limit_notices, robust_notices
@@ -24,7 +26,10 @@ from glmserve.core.solvers.controls import Step
 from glmserve.core.solvers.predictors import Predictors
 from glmserve.core.solvers.rank import NullSpace
 from glmserve.core.solvers.smoothness import roughnesses
-from glmserve.core.solvers.solution import PathPoint, Solution
+from glmserve.core.solvers.solution import FirstStage, PathPoint, Solution
+
+# More levels than this are left to the `table` export, however the random effect was written.
+MOST_LISTED = 10_000
 
 
 class SolverInfo(TypedDict):
@@ -64,6 +69,8 @@ class TargetFit(PartFit):
 
     thresholds: NotRequired[list[Coefficient]]
     parts: NotRequired[dict[str, PartFit]]
+    random_effects: NotRequired[list[RandomEffectFit]]
+    first_stage: NotRequired[list[FirstStage]]
     statistics: Statistics
     solver: SolverInfo
     penalty: NotRequired[PenaltyInfo]
@@ -98,12 +105,15 @@ def bare_fit(terms: Terms, solution: Solution, method: Method, target: Target) -
         aliased_probes=_probes(solution.aliasing, magnitudes),
         separated_probes=none if separation is None else _probes(separation.null, magnitudes),
         directions=none if separation is None else separation.directions,
+        effects=solution.groups.effects if solution.groups else [],
     )
 
 
 def estimate(
     terms: Terms, design: Design, frame: Frame, target: Target, solution: Solution, method: Method
 ) -> Estimate:
+    if (groups := solution.groups) is not None:
+        target = target._replace(response=groups.kept(target.response))
     response, family, tuning = target.response, solution.family, solution.tuning
     figures, predictors = statistics(solution, target, method, terms), Predictors(terms, family)
     report, notices = Report(predictors, solution), fit_notices(terms, design, target, solution, method, figures)
@@ -118,6 +128,8 @@ def estimate(
     if isinstance(family, Family) and family.estimates_dispersion and method.dispersion is None:
         df = figures["df_residual"]
         noise = noise and finite(family.likely_dispersion(response, solution.deviance, df))
+        if groups is not None and groups.dispersion is not None:
+            noise, df = dispersion, df if is_least_squares(family) else None
     has_errors = not (method.is_wide or tuning.strength)
     if dispersion and has_errors and (robust := sandwich(method.covariance, terms, design, response, solution, frame)):
         robust_root, df = robust.root, robust.df or df
@@ -134,13 +146,17 @@ def estimate(
             "noise": noise,
             "robust_root": robust_root,
             "df": df,
+            "df_slopes": groups.df_slopes if groups and robust_root is None else None,
             "n_rows": response.n_rows,
-            "df_residual": max(response.n_rows - solution.edf_of(predictors.members[0].span), 1.0),
+            "df_residual": max(
+                response.n_rows - solution.edf_of(predictors.members[0].span) - (groups.edf if groups else 0), 1.0
+            ),
         }
     )
     if len(report.aliased):
         notices.append(report.aliasing_notice())
     notices += limit_notices(report, design, frame, target)
+    notices += group_notices(terms, fit, solution, frame, target)
     return Estimate(fit, _reply(report, fit, figures, method.level), notices)
 
 
@@ -156,6 +172,9 @@ def _reply(report: Report, fit: Fit, figures: Statistics, level: float) -> Targe
         reply["thresholds"] = parts.pop(THRESHOLD)["coefficients"]
     if parts:
         reply["parts"] = parts
+    _add_groupings(reply, report.predictors.terms, fit, level)
+    if report.solution.first_stage is not None:
+        reply["first_stage"] = report.solution.first_stage
     if tuning.trace is not None:
         solver["trace"] = tuning.trace
     if tuning.strength is not None:
@@ -163,6 +182,28 @@ def _reply(report: Report, fit: Fit, figures: Statistics, level: float) -> Targe
             {"strength": tuning.strength, "path": tuning.path} if tuning.path else {"strength": tuning.strength}
         )
     return reply
+
+
+def _add_groupings(reply: TargetFit, terms: Terms, fit: Fit, level: float) -> None:
+    listed = random_effect_fits(terms, fit)
+    for term in reply.get("terms", ()):  # a random intercept that is a penalised term of the design
+        (first, *others) = next(own for own in terms.terms if own.name == term["name"]).components
+        if "std_deviation" in term and not others and not term.keys() & {"class", "quantile"}:
+            basis, deviations = terms.bases[first.basis], {INTERCEPT: term["std_deviation"]}
+            listed.append(
+                {"name": basis.inputs[0], "n_levels": basis.size, "std_deviations": deviations, "correlations": {}}
+            )
+    if listed:
+        reply["random_effects"] = listed
+    for grouping, own in zip(terms.groupings, fit.effects, strict=True):
+        if grouping.is_listed and own.covariance is not None:
+            variance = float(own.covariance[0, 0])
+            smoothness = [fit.scale / variance] if variance else []
+            term = TermFit(name=grouping.name, edf=own.edf, smoothness=smoothness, std_deviation=variance**0.5)
+            reply["terms"] = [*reply.get("terms", ()), term]
+            reply["coefficients"] += (
+                level_rows(terms, grouping, own, fit, level) if len(own.values) <= MOST_LISTED else []
+            )
 
 
 def _reported_edf(predictors: Predictors, solution: Solution, smoothing: Floats) -> Floats:

@@ -1,10 +1,9 @@
 """One target's fit, as plain data: all that prediction and diagnostics need."""
 
 from functools import cached_property
-from typing import Annotated, Any
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, PlainValidator, ValidationInfo
+from pydantic import BaseModel, ConfigDict, Field
 from scipy import special
 
 from glmserve.core.arrays import Floats
@@ -12,14 +11,8 @@ from glmserve.core.families.links import LinkName
 from glmserve.core.families.registry import AnyFamily, FamilyName, make_family
 from glmserve.core.families.traits import PLAIN, Variant
 from glmserve.core.levels import Level
-
-
-def _array(value: Any, info: ValidationInfo) -> Any:
-    """A stored model refers to its arrays, and gives the validator a function that fetches them."""
-    return value if isinstance(value, np.ndarray) or info.context is None else info.context(value)
-
-
-Matrix = Annotated[Floats, PlainValidator(_array)]
+from glmserve.core.solvers.grouped import LevelEffects
+from glmserve.core.stored_arrays import Matrix
 
 
 class Fit(BaseModel):
@@ -56,6 +49,9 @@ class Fit(BaseModel):
     df: float | None = None  # of the t distribution, or None for the normal
     n_rows: float | None = None
     df_residual: float | None = None  # the rows less what the mean has taken
+    effects: list[LevelEffects] = []  # one for each of the model's groupings
+    # For c·root = v, the variance vᵀv has independent errors vᵀDv, for each D of these. They give its df.
+    df_slopes: Matrix | None = None
 
     @cached_property
     def family(self) -> AnyFamily:
@@ -69,10 +65,18 @@ class Fit(BaseModel):
     def covariance_root(self) -> Floats:
         return np.multiply(self.root, np.sqrt(self.scale)) if self.robust_root is None else self.robust_root
 
-    def critical_value(self, level: float) -> float:
-        tail = (1 - level) / 2
-        return -float(special.ndtri(tail) if self.df is None else special.stdtrit(self.df, tail))
+    def degrees(self, vectors: Floats) -> Floats | None:
+        """Satterthwaite's degrees of freedom for each row c·root. None where `df` holds for all."""
+        if self.df_slopes is None:
+            return None
+        units = vectors / np.abs(vectors).max(axis=1, keepdims=True, initial=1e-300)
+        errors = sum(np.einsum("ij,ij->i", units @ slope, units) ** 2 for slope in self.df_slopes)
+        return np.asarray(np.clip(2 * np.einsum("ij,ij->i", units, units) ** 2 / errors, 0.5, self.n_rows))
 
-    def p_values(self, statistics: Floats) -> Floats:
-        below = -np.abs(statistics)
-        return 2 * np.asarray(special.ndtr(below) if self.df is None else special.stdtr(self.df, below))
+    def critical_value(self, level: float, df: Floats | None = None) -> Floats:
+        tail, own = (1 - level) / 2, self.df if df is None else df
+        return -np.asarray(special.ndtri(tail) if own is None else special.stdtrit(own, tail))
+
+    def p_values(self, statistics: Floats, df: Floats | None = None) -> Floats:
+        below, own = -np.abs(statistics), self.df if df is None else df
+        return 2 * np.asarray(special.ndtr(below) if own is None else special.stdtr(own, below))

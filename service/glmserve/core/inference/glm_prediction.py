@@ -88,8 +88,14 @@ class GlmPrediction(Prediction):
     @cached_property
     def link_error(self) -> Floats:
         norms = self.design.squared_norms(self.fit.covariance_root, well_conditioned=self.fit.well_conditioned)
-        extra = 0.0 if self.fit.smoothing is None else self.variance_of_new_groups(self.predictors.members[0])
-        return np.where(np.isfinite(self.eta), np.sqrt(self.design.per_row(norms) + extra), np.nan)
+        is_plain = self.fit.smoothing is None and self.groups is None
+        variance = self.design.per_row(norms) + (
+            0.0 if is_plain else self.variance_of_groups(self.predictors.members[0])
+        )
+        return np.where(np.isfinite(self.eta), np.sqrt(np.maximum(variance, 0)), np.nan)
+
+    def _critical_value(self, level: float) -> Floats:
+        return self.fit.critical_value(level, None if self.groups is None else self.groups.degrees)
 
     @property
     def std_errors(self) -> Sequence[Floats]:
@@ -123,14 +129,14 @@ class GlmPrediction(Prediction):
         return moved.clip(*family.eta_range)
 
     def confidence_intervals(self, level: float) -> Sequence[Interval]:
-        reach = self.fit.critical_value(level) * self.link_error
+        reach = self._critical_value(level) * self.link_error
         a, b = (self.family.link.to_mean(self._shifted(shift)).value for shift in (-reach, reach))
         return [(np.minimum(a, b), np.maximum(a, b))]
 
     def quantile(self, tail: float, precision: Floats | None, *, upper: bool) -> Floats:
         fit, mean, level = self.fit, self.mean.value, 1 - 2 * tail
         precision = np.ones(len(mean)) if precision is None else np.where(precision > 0, precision, np.nan)
-        noise, t = np.nan if fit.noise is None else fit.noise, fit.critical_value(level)
+        noise, t = np.nan if fit.noise is None else fit.noise, self._critical_value(level)
         spread = np.sqrt(noise * self.family.variance(self.mean) / precision)
         angle = np.arctan2(np.abs(self.confidence_intervals(level)[0][upper] - mean), t * spread)
         eta = self._shifted((1 if upper else -1) * np.sign(self.mean.slope) * t * np.sin(angle) * self.link_error)

@@ -76,7 +76,7 @@ class JointPrediction(Prediction):
         """Of each output, and of the first predictor."""
         members, n_rows = self.predictors.members, self.design.n_rows
         variances, of_first = np.empty((len(self.results), n_rows)), np.empty(n_rows)
-        extra = [np.broadcast_to(self.variance_of_new_groups(member), n_rows) for member in members]
+        extra = [np.broadcast_to(self.variance_of_groups(member), n_rows) for member in members]
         for rows, covariance in self.predictors.covariances(self.design, self.fit.covariance_root):
             for k, own in enumerate(extra):
                 covariance[k, k] += own[rows]

@@ -6,6 +6,7 @@ from typing import Annotated, Literal, NamedTuple, Self
 from pydantic import Field, FiniteFloat, model_validator
 from typing_extensions import TypeAliasType
 
+from glmserve.core.bases.registry import BasisSpec
 from glmserve.core.families.links import LinkName
 from glmserve.core.families.registry import AnyFamily, FamilyName, make_family
 from glmserve.core.families.response import Response
@@ -111,6 +112,19 @@ SolverSpec = TypeAliasType("SolverSpec", Annotated[AnySolver, Field(discriminato
 AUTO_SOLVER = AutoSolver(type="auto")
 
 
+class Instruments(Options):
+    """Two-stage least squares. Every other term is its own instrument."""
+
+    of: list[str] = Field(min_length=1)
+    """The names of the terms that may be related to the errors."""
+    basis: list[BasisSpec] = Field(min_length=1)
+    """The instruments: they move those terms, and the target only through them."""
+
+    @property
+    def variables(self) -> list[str]:
+        return [name for spec in self.basis for parts in spec.products() for part in parts for name in part.variables]
+
+
 @dataclass(frozen=True)
 class Method:
     """`nuisance` is a given θ, ν or power; a family that has one estimates it otherwise."""
@@ -124,6 +138,9 @@ class Method:
     penalty: AnyPenalty | None = None
     solver: AnySolver = AUTO_SOLVER
     variant: Variant = PLAIN
+    instruments: Instruments | None = None
+    # With random effects the usual likelihood is REML's for least squares, and else by quadrature where that can be.
+    likelihood: Literal["usual", "full", "laplace"] = "usual"
     is_wide: bool = False  # too wide for a matrix of coefficients by coefficients
 
     @property

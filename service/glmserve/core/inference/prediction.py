@@ -1,7 +1,7 @@
 """A fit applied to rows: its results, their errors, and the rows that have no ordinary answer."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -14,7 +14,9 @@ from glmserve.core.design.terms import INTERCEPT, Terms
 from glmserve.core.families.distributions import Distribution
 from glmserve.core.families.likelihood import Output
 from glmserve.core.families.response import Response
+from glmserve.core.inference.effects_in_rows import EffectsInRows
 from glmserve.core.inference.fit import Fit
+from glmserve.core.inference.group_report import reported_effects
 from glmserve.core.levels import UNSEEN
 from glmserve.core.solvers.predictors import Member, Predictors
 
@@ -34,6 +36,8 @@ class Prediction:
     offsets: Mapping[str, Floats]
     not_estimable: Bools
     out_of_range: Bools
+    groups: EffectsInRows | None = field(default=None, kw_only=True)
+    is_typical: bool = field(default=False, kw_only=True)  # a level that is not known has effects of exactly 0
 
     @property
     def outputs(self) -> Sequence[Output]:
@@ -113,12 +117,19 @@ class Prediction:
             infinite = np.isnan(coefficients)
             undefined = unanswered | (raw.times(infinite.astype(np.float64)) != 0) if infinite.any() else unanswered
             result[name] = np.where(undefined, np.nan, raw.times(np.where(infinite, 0, coefficients)))
-        return {name: own for name, own in result.items() if not (name == INTERCEPT and self.fit.family.thresholds)}
+        if self.groups is not None:
+            effects = self.groups.contributions(reported_effects(self.terms, self.fit))
+            result |= {name: np.where(unanswered, np.nan, own) for name, own in effects.items()}
+        is_hidden = self.fit.family.thresholds or self.terms.absorbs
+        return {name: own for name, own in result.items() if not (name == INTERCEPT and is_hidden)}
 
-    def variance_of_new_groups(self, member: Member) -> Floats | float:
-        """A group that training did not see has a random effect of its own, whose variance adds to the error."""
+    def variance_of_groups(self, member: Member) -> Floats | float:
+        """What the groups' effects add to a predictor's error. A group that training did not see has its own."""
         variance: Floats | float = 0.0
-        for term in member.terms.terms if self.fit.smoothing is not None else ():
+        if self.groups is not None and member.span.start == 0:
+            variance = self.groups.added_variance(self.fit.covariance_root, self.fit.scale)
+            variance = variance if self.is_typical else variance + self.groups.variance_of_new_levels
+        for term in member.terms.terms if self.fit.smoothing is not None and not self.is_typical else ():
             effects = [own.basis for own in term.components if member.terms.bases[own.basis].kind == "random_effect"]
             inputs = [self.design.inputs[self.terms.basis_places(member.part)[index]][0] for index in effects]
             if (is_new := np.any([codes == UNSEEN for codes in inputs], axis=0)).any():

@@ -1,18 +1,18 @@
 """The middle of a sandwich: sums of products of the rows' contributions to the estimating equations."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from glmserve.core.arrays import Floats, Ints
 from glmserve.core.design.block import Block
+from glmserve.core.families.likelihood import Derivatives
 from glmserve.core.solvers.objective import Objective
 from glmserve.core.solvers.predictors import Predictors, in_every_row
 from glmserve.core.solvers.solution import Solution
 
-# Up to this many sums, every block keeps one for each cluster. Beyond it the rows are sorted by cluster first.
-_MOST_CLUSTER_SUMS = 2**20
+# Up to this many sums, each cluster has its own. Beyond it the rows are sorted by cluster first.
+_MOST_CLUSTER_SUMS = 2**23
 # A row with less than this left of 1 - leverage is fitted exactly.
 _LEAST_ROOM = 1e-9
 
@@ -23,7 +23,13 @@ class Scores:
     def __init__(self, objective: Objective, predictors: Predictors, solution: Solution) -> None:
         self.design, self.response, self.predictors = objective.design, objective.response, predictors
         self.pairs = objective.family.pairs
-        self.cholesky, self.derivatives = solution.cholesky, objective.derivatives(solution.coefficients)
+        self.cholesky = solution.cholesky
+        if solution.contributions is None:
+            self.derivatives = objective.derivatives(solution.coefficients)
+        else:
+            terms, self.design, scores = solution.contributions()
+            self.predictors = Predictors(terms, objective.family)
+            self.derivatives = lambda block: Derivatives.of(np.empty(0), list(scores[:, block.rows]), {})
 
     def _totals(self, block: Block) -> list[Floats]:
         return [self.response.counted(block.rows, score) for score in self.derivatives(block).scores]
@@ -93,44 +99,26 @@ class Scores:
             result[:, rows] = np.where(is_exact, np.nan, np.linalg.solve(room, scores[..., None])[..., 0].T)
         return result
 
-    def _in_order(self, order: Ints) -> Iterator[tuple[slice, Floats]]:
-        """The rows' contributions, as coefficients by rows, a piece at a time."""
-        scores = np.array(in_every_row(self.design, self._totals))[:, order]
-        for rows, piece in self.design.take(order).pieces():
-            yield rows, self.predictors.written_out(piece, scores[:, rows])
-
     def meat_of_clusters(self, clusters: Ints, n_clusters: int) -> Floats:
-        design, predictors = self.design, self.predictors
-        if n_clusters * design.layout.n_stored * len(predictors.members) <= _MOST_CLUSTER_SUMS:
-            stored = design.sum(
-                lambda b: [b.group_sums(score, clusters[b.rows], n_clusters) for score in self._totals(b)], last=True
-            )
-            sums = predictors.gathered([own.T for own in stored])
-            return sums @ sums.T
-        order = np.argsort(clusters, kind="stable")
-        meat, open_sum, open_cluster, clusters = np.zeros((predictors.size,) * 2), np.empty(0), -1, clusters[order]
-        for rows, contributions in self._in_order(order):
-            members = clusters[rows]
-            sums = np.add.reduceat(contributions, np.flatnonzero(np.diff(members, prepend=-1)), axis=1)
-            if members[0] == open_cluster:  # it began in the piece before
-                sums[:, 0] += open_sum
-                meat -= np.outer(open_sum, open_sum)
-            meat += sums @ sums.T
-            open_sum, open_cluster = sums[:, -1], members[-1]
-        return meat
+        if n_clusters * self.design.layout.n_stored * len(self.predictors.members) > _MOST_CLUSTER_SUMS:
+            return self.meat_of_windows(clusters, 0)
+        sums = self.predictors.gathered([own.T for own in self.design.group_sums(self._totals, clusters, n_clusters)])
+        return sums @ sums.T
 
-    def meat_of_windows(self, order: Ints, lags: int) -> Floats:
-        """Bartlett's weights are what the squared sums over all windows of lags + 1 rows give each pair."""
-        width, size = lags + 1, self.predictors.size
-        meat, running = np.zeros((size, size)), np.zeros((size, width))
+    def meat_of_windows(self, times: Ints, lags: int) -> Floats:
+        """Bartlett's weights are what the squared sums over all windows of lags + 1 times give each pair of rows.
 
-        def add(contributions: Floats) -> Floats:
-            totals = np.hstack([running, running[:, -1:] + contributions.cumsum(axis=1)])
-            windows = totals[:, width:] - totals[:, :-width]
-            meat[...] += windows @ windows.T
-            return totals[:, -width:]
-
-        for _, contributions in self._in_order(order):
-            running = add(contributions)
-        add(np.zeros((size, lags)))
+        A window's sum changes only when a row enters it or leaves it, so the sums are followed through those events.
+        """
+        width, n_rows = lags + 1, len(times)
+        moments = np.concatenate([times, times + width], dtype=np.int64)
+        events = np.argsort(moments, kind="stable")
+        lasting, order = np.diff(moments[events], append=moments.max()), events % n_rows
+        scores = np.array(in_every_row(self.design, self._totals))[:, order] * np.where(events < n_rows, 1, -1)
+        meat, running = np.zeros((self.predictors.size,) * 2), np.zeros((self.predictors.size, 1))
+        for rows, piece in self.design.take(order).pieces():
+            sums = running + self.predictors.written_out(piece, scores[:, rows]).cumsum(axis=1)
+            lasts = np.flatnonzero(lasting[rows])
+            windows, running = sums[:, lasts] * np.sqrt(lasting[rows][lasts]), sums[:, -1:]
+            meat += windows @ windows.T
         return meat / width

@@ -1,6 +1,6 @@
 """Which solver, penalty and tuning a model calls for."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -15,7 +15,11 @@ from glmserve.core.errors import RefusalError, quote
 from glmserve.core.families.base import Family
 from glmserve.core.families.gaussian import is_least_squares
 from glmserve.core.frame import Frame
+from glmserve.core.groups.absorbed import AbsorbedSearch
+from glmserve.core.groups.linear import LinearSearch
+from glmserve.core.groups.marginal import MarginalSearch
 from glmserve.core.inference.infinite_weights import no_maximum, refuse_separated_levels, separated
+from glmserve.core.inference.instruments import two_stages
 from glmserve.core.inference.method import AUTO_SOLVER, FirthPenalty, Method, Target
 from glmserve.core.inference.objectives import objective_of
 from glmserve.core.inference.shrinkage import Shrinker
@@ -23,6 +27,7 @@ from glmserve.core.solvers.controls import Controls
 from glmserve.core.solvers.factorisation import Cholesky
 from glmserve.core.solvers.first_order import descend
 from glmserve.core.solvers.firth import FirthObjective
+from glmserve.core.solvers.glm_objective import GlmObjective
 from glmserve.core.solvers.iteration import CompleteSeparationError, Search, Tuner, best_nuisance, by_newton, iterate
 from glmserve.core.solvers.least_squares import least_squares
 from glmserve.core.solvers.objective import NoMaximumError, Objective
@@ -35,6 +40,9 @@ from glmserve.core.solvers.starts import Start, find_start
 
 
 def solve(terms: Terms, design: Design, frame: Frame, targets: Sequence[Target], method: Method) -> list[Solution]:
+    if method.instruments is not None:
+        plain = partial(_one, frame=frame, method=replace(method, instruments=None))
+        return [two_stages(terms, design, frame, target, method, plain) for target in progress.steps(targets)]
     if not has_closed_form(terms, method):
         return [_iterated(terms, design, frame, target, method, None) for target in progress.steps(targets)]
     sharing: dict[int, list[Target]] = {}
@@ -47,8 +55,12 @@ def solve(terms: Terms, design: Design, frame: Frame, targets: Sequence[Target],
     return [solutions[target.name] for target in targets]
 
 
+def _one(terms: Terms, design: Design, target: Target, frame: Frame, method: Method) -> Solution:
+    return solve(terms, design, frame, [target], method)[0]
+
+
 def solve_like(earlier: Solution, terms: Terms, design: Design, target: Target, method: Method) -> Solution:
-    """For a resample of the rows behind `earlier`, whose θ, strength and smoothness are kept."""
+    """For a resample of the rows behind `earlier`, whose θ, strength, smoothness and variances are kept."""
     method = replace(method, nuisance=earlier.family.nuisance, solver=AUTO_SOLVER)
     if has_closed_form(terms, method):
         return least_squares(design, terms.constant, [target.response], method.family)[0]
@@ -58,6 +70,7 @@ def solve_like(earlier: Solution, terms: Terms, design: Design, target: Target, 
 def has_closed_form(terms: Terms, method: Method) -> bool:
     solver = method.solver
     is_plain = solver.type in ("auto", "direct") and not (solver.trace or solver.start or method.is_wide)
+    is_plain &= not terms.groupings
     return is_plain and is_least_squares(method.family) and method.penalty is None and not terms.is_penalised
 
 
@@ -102,9 +115,11 @@ def _iterated(
             plan.tuners = [plan.reml.improve, *plan.tuners, *[rescaled] * (not objective.family.is_smooth)]
         if method.is_wide and plan.objective.penalty is None:
             refuse_separated_levels(terms, objective, target.name)
+        finish = _with_groupings(plan, terms, method, like) if terms.groupings else None
         objective, solution = iterate(
             plan.objective, terms.constant, start=plan.start, search=plan.search, tuners=plan.tuners
         )
+        solution = solution if finish is None or like is not None else finish(solution)
     except CompleteSeparationError as error:
         raise separated(terms, target, method, error.direction) from None
     except NoMaximumError as error:
@@ -121,6 +136,32 @@ def _unpenalised(predictors: Predictors, objective: Objective, method: Method, l
     if start is None and (search is not by_newton or method.penalty is not None):
         start = _plain_start(objective, predictors.terms)
     return _Plan(objective, search, tuners, start, Tuning(name, objective.controls.trace))
+
+
+def _with_groupings(
+    plan: _Plan, terms: Terms, method: Method, like: Solution | None
+) -> Callable[[Solution], Solution] | None:
+    """Puts a search that knows the groupings in the plan's place, and gives what is left to do after its last turn."""
+    objective, plan.start = plan.objective, Start(np.zeros(plan.objective.n_coefficients))
+    if terms.absorbs:
+        assert isinstance(objective, GlmObjective)
+        plan.search = AbsorbedSearch(terms, objective)
+        return None
+    search: LinearSearch | MarginalSearch
+    with progress.stage(0, 0.1):
+        if is_least_squares(objective.family) and objective.penalty is None:
+            (plain,) = least_squares(objective.design, terms.constant, [objective.response], objective.family)
+        else:
+            _, plain = iterate(replace(objective, controls=Controls()), terms.constant)
+    if is_least_squares(objective.family):
+        search = LinearSearch(terms, objective, plain, method.dispersion, method.likelihood == "usual")
+    else:
+        search = MarginalSearch(terms, objective, plain, method.dispersion, method.estimates_nuisance)
+        search.n_nodes *= method.likelihood != "laplace"
+    if like is not None and like.groups is not None:
+        search.hold(like.groups)
+    plan.search, plan.tuners = search, [] if plan.reml is None else [plan.reml.improve]
+    return search.finished
 
 
 def _shrink(plan: _Plan, shrinker: Shrinker, frame: Frame | None, like: Solution | None) -> None:
@@ -205,6 +246,8 @@ def _edf(objective: Objective, solution: Solution, root: Floats) -> Floats:
         own = objective.diagonal(solution.coefficients)
         return np.nan_to_num(own / (own + (0 if objective.penalty is None else objective.penalty.diagonal)))
     edf: Floats = np.einsum("ij,ij->i", root, solution.information @ root)
+    if solution.groups is not None and solution.groups.log_likelihood is None:
+        edf[0] = 1  # the intercept, for which absorbed effects stand
     if solution.separation is not None:
         edf[np.setdiff1d(solution.separation.null.aliased, solution.aliasing.aliased)] = 1
     return edf

@@ -67,6 +67,12 @@ def statistics(solution: Solution, target: Target, method: Method, terms: Terms)
         figures = _of_several_predictors(solution, family, terms, baseline)
     else:
         figures = _of_one_predictor(solution, family, response, method, terms.has_intercept, baseline)
+    if (groups := solution.groups) is not None and groups.log_likelihood is not None:
+        n_parameters = figures.n_parameters - groups.edf + groups.n_variances
+        named = figures.named | ({"dispersion": groups.dispersion or 1.0} if isinstance(family, Family) else {})
+        figures = figures._replace(log_likelihood=groups.log_likelihood, n_parameters=n_parameters, named=named)
+    if method.instruments is not None:
+        figures = figures._replace(log_likelihood=np.nan)
     result = Statistics(
         n_rows=round(n_rows),
         n_dropped=0,

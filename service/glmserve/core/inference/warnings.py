@@ -109,7 +109,7 @@ def _of_one_predictor(target: Target, solution: Solution, method: Method, figure
         found.append(("exact_fit", f"{name} has as many weights as rows, so nothing is left to estimate errors from."))
     elif figures["dispersion"] == 0:
         found.append(("exact_fit", f"{name} is fitted exactly, so its tests and likelihood do not exist."))
-    elif family.has_likelihood and figures["log_likelihood"] is None:
+    elif family.has_likelihood and figures["log_likelihood"] is None and method.instruments is None:
         reason = (
             "is not made of whole counts, so it has no likelihood. The weights stand; a quasi family suits it better."
         )
@@ -173,6 +173,10 @@ def robust_notices(robust: Sandwich, target: Target) -> list[Notice]:
             "The clusters say nothing of the error in a weight that is fitted to one cluster alone, as by a "
             "factor with "
             "a level for each. Such errors are null or too small, in predictions too."
+        )
+    if robust.is_indefinite:
+        doubts.append(
+            "Clusters in several ways gave some mixture of weights a negative variance, which was taken as 0."
         )
     if robust.df is not None and robust.df < 9:
         doubts.append(

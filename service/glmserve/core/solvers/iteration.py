@@ -46,6 +46,8 @@ def best_nuisance(objective: Objective, solution: Solution, dispersion: float | 
     """θ or the power is orthogonal to the coefficients, so estimating them in turn settles in a few rounds."""
     assert isinstance(objective, GlmObjective)
     fitted = objective if solution.separation is None else objective.without(solution.separation) or objective
+    if solution.groups is not None:
+        fitted = replace(fitted, response=solution.groups.conditional(fitted.response))
     family = objective.family.with_best_nuisance(
         fitted.response, fitted.family.link.safely(fitted.etas(solution.coefficients)), dispersion
     )

@@ -88,6 +88,8 @@ class Predictors:
         }
         if self._thresholds:
             result[MEAN], result[THRESHOLD] = result[MEAN][1:], np.append(0, np.flatnonzero(parts == THRESHOLD))
+        if self.terms.absorbs:
+            result[MEAN] = result[MEAN][1:]
         return result
 
     @property

@@ -64,13 +64,17 @@ def null_space(design: Design, present: Bools | None, columns: Ints) -> NullSpac
     return _as_null_space(*found, columns, sizes, design.layout.magnitudes)
 
 
-def null_space_of_gram(gram: Floats, n_rows: int, columns: Ints) -> NullSpace:
-    """The same from a Gram matrix alone, which can tell a relation from a near one only to about six digits."""
-    sizes = np.sqrt(np.maximum(gram.diagonal(), 0) / n_rows)
-    scaled, norms = unit_diagonal(gram, columns[sizes[columns] > 0])
+def null_space_of_gram(gram: Floats, n_rows: float, columns: Ints, floors: Floats | None = None) -> NullSpace:
+    """The same from a Gram matrix alone, which can tell a relation from a near one only to about six digits.
+
+    `floors` are the norms below which each function is rounding, where the matrix came from a subtraction.
+    """
+    floors = np.zeros(len(gram)) if floors is None else floors
+    sizes = np.sqrt(np.where(gram.diagonal() > floors**2, gram.diagonal(), 0) / n_rows)
+    scaled, norms = unit_diagonal(gram, live := columns[sizes[columns] > 0])
     values, vectors = np.linalg.eigh(scaled)
     upper = (vectors * np.sqrt(values * (values > 1e-12))).T * norms
-    return _as_null_space(*_in_order(upper, 1e-7 * norms), columns, sizes, np.zeros(len(gram)))
+    return _as_null_space(*_in_order(upper, 1e-7 * norms + floors[live]), columns, sizes, np.zeros(len(gram)))
 
 
 def _as_null_space(is_kept: Bools, combinations: Floats, columns: Ints, sizes: Floats, magnitudes: Floats) -> NullSpace:

@@ -47,13 +47,16 @@ class Criterion:
         dispersion: float | None,
     ) -> None:
         assert solution.information is not None and objective.penalty is not None
+        groups = solution.groups
+        dispersion = (groups and groups.dispersion) or dispersion
         self.table, self._mapping, self._dispersion, self._solution = table, mapping, dispersion, solution
         self._gram = objective.convexified(solution.information)
         self._kept = np.flatnonzero(solution.cholesky.root.any(axis=1))
         # At the fit, the score of the data balances the pull of the penalty.
         self._score = objective.penalty.value_and_pull(solution.coefficients)[1]
-        self._slope = objective.determinant_slope(solution.coefficients, solution.cholesky.root)
-        self._df_residual = max(objective.response.n_rows - (len(self._kept) - table.shape[1]), 1)
+        self._slope = None if groups else objective.determinant_slope(solution.coefficients, solution.cholesky.root)
+        n_rows = groups.kept(objective.response).n_rows - groups.n_absorbed - 1 if groups else objective.response.n_rows
+        self._df_residual = max(n_rows - (len(self._kept) - table.shape[1]), 1)
         # At a known dispersion only the changes in the squares matter, and a family need not say what they are.
         self._least_squares = -np.inf if dispersion else max(_LEAST_SQUARES_SHARE * objective.magnitude, TINY)
 

@@ -1,14 +1,19 @@
 """What every solver returns."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NotRequired
+from typing import NamedTuple, NotRequired
 
+import numpy as np
 from typing_extensions import TypedDict
 
 from glmserve.core.arrays import Bools, Floats
+from glmserve.core.design.design import Design
+from glmserve.core.design.terms import Terms
 from glmserve.core.families.registry import AnyFamily
 from glmserve.core.solvers.controls import Step
 from glmserve.core.solvers.factorisation import Cholesky
+from glmserve.core.solvers.grouped import Grouped
 from glmserve.core.solvers.penalty import Penalty
 from glmserve.core.solvers.rank import NullSpace
 
@@ -49,6 +54,22 @@ class Tuning:
     edf: Floats | None = None
 
 
+class Contributions(NamedTuple):
+    """Where a row's part in the estimating equations is not its own functions times its score: the functions that
+    take their place, and the scores of one copy of each row, as predictors by rows."""
+
+    terms: Terms
+    design: Design
+    scores: Floats
+
+
+class FirstStage(TypedDict):
+    """The F statistic of the instruments for one instrumented function."""
+
+    name: str
+    statistic: float | None
+
+
 @dataclass(frozen=True)
 class Solution:
     """Coefficients and factor are in conditioned coordinates. `on_boundary` says that a mean is at its range's end."""
@@ -66,12 +87,20 @@ class Solution:
     zeros: Bools | None = None  # the reported coefficients that a lasso set to 0
     is_tied: bool = False  # other coefficients have the same loss, though none is aliased
     tuning: Tuning = Tuning()
+    groups: Grouped | None = None
+    contributions: Callable[[], Contributions] | None = None
+    first_stage: list[FirstStage] | None = None
+    weakest_stage: float = np.inf  # the least F of any mixture of the instrumented functions
+
+    @property
+    def _n_free(self) -> int:
+        n_zeros = 0 if self.zeros is None else int(self.zeros.sum())
+        return len(self.coefficients) - len(self.aliasing.aliased) - n_zeros
 
     @property
     def rank(self) -> int:
-        return (
-            len(self.coefficients) - len(self.aliasing.aliased) - (0 if self.zeros is None else int(self.zeros.sum()))
-        )
+        """Absorbed effects count, and random ones do not."""
+        return self._n_free + (self.groups.n_absorbed if self.groups else 0)
 
     def edf_of(self, span: slice) -> float:
         """Of some of the coefficients."""
@@ -82,4 +111,5 @@ class Solution:
 
     @property
     def edf(self) -> float:
-        return self.rank if self.tuning.edf is None else float(self.tuning.edf.sum())
+        own = self._n_free if self.tuning.edf is None else float(self.tuning.edf.sum())
+        return own + (self.groups.edf if self.groups else 0)

@@ -1,0 +1,272 @@
+"""Maximising the marginal likelihood over the coefficients and the variances together."""
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from glmserve.core.arrays import Bools, Floats, Ints
+from glmserve.core.design.block import Block
+from glmserve.core.design.terms import Terms
+from glmserve.core.errors import listing, quote
+from glmserve.core.groups.descent import Descent
+from glmserve.core.groups.factors import Ordering
+from glmserve.core.groups.integrals import by_laplace, by_quadrature, find_mode
+from glmserve.core.groups.integrand import Integrand
+from glmserve.core.groups.rows import GroupedRows
+from glmserve.core.groups.variances import NEGLIGIBLE, Variances
+from glmserve.core.solvers.factorisation import by_cholesky
+from glmserve.core.solvers.grouped import Grouped
+from glmserve.core.solvers.objective import NoMaximumError, Objective
+from glmserve.core.solvers.predictors import in_every_row
+from glmserve.core.solvers.rank import NullSpace
+from glmserve.core.solvers.solution import Contributions, Separation, Solution
+from glmserve.core.solvers.starts import Start
+
+_TOLERANCE = 1e-7
+# The nodes are doubled until that would move the fit by less than a hundredth of a standard error.
+_NODES, _SETTLED = (7, 15, 31, 63, 127), 2e-4
+# Laplace's approximation is only as exact as the mode. A quadrature hardly depends on it.
+_EXACT_MODE, _ROUGH_MODE = 1e-9, 1e-5
+_MOST_RESCALINGS = 4
+# The Hessian in the coefficients is made exact too, if that takes no more evaluations of a row than this.
+_MOST_DIFFERENCED = 1e8
+# Under a log or a logit, a larger standard deviation means that the effects run to infinity.
+_MOST_DEVIATION = 40.0
+# A coefficient on which the deviance bends less than this, over one unit, is on its way to a limit.
+_FLAT = 1e-3
+
+
+class _Point:
+    def __init__(self, search: "MarginalSearch", parameters: Floats, near: "_Point | None") -> None:
+        self.search, self.parameters, self.value = search, parameters, np.inf
+        integrand, variances, rows = search.integrand, search.variances, search.rows
+        self.coefficients, self.theta = np.split(parameters, [len(integrand.start)])
+        self.factors, self.function = variances.factors(self.theta), integrand.at(self.coefficients)
+        start = np.zeros(rows.ends[-1]) if near is None else self._carried_over(near)
+        tolerance = _ROUGH_MODE if search.n_nodes else _EXACT_MODE
+        mode = find_mode(rows, self.function, variances.scaled(self.factors), start, search.ordering, tolerance)
+        if mode is None:
+            return
+        self.mode, search.ordering = mode, mode.equations.ordering
+        if search.n_nodes:
+            n_predictors = len(integrand.predictors.members)
+            self.integral = by_quadrature(variances, self.function, mode, n_predictors, search.n_nodes)
+        else:
+            self.integral = by_laplace(variances, self.factors, self.function, mode, search.units[0])
+        if np.isfinite(self.integral.deviance + self.integral.scores.sum()):
+            self.value = self.integral.deviance + self.coefficients @ search.penalty @ self.coefficients
+
+    def _carried_over(self, near: "_Point") -> Floats:
+        """Where the rows say more than the prior does, the effects stay as they were. Elsewhere u does."""
+        maps = [
+            np.linalg.solve(new, old) if np.abs(new.diagonal()).min() > 1 else np.eye(len(new))
+            for new, old in zip(self.factors, near.factors, strict=True)
+        ]
+        return self.search.variances.mapped(maps, near.mode.u)
+
+    @cached_property
+    def gradient(self) -> Floats:
+        predictors, scores = self.search.integrand.predictors, self.integral.scores
+        sums = self.search.integrand.design.sum_here(lambda block: predictors.sums(block, list(scores[:, block.rows])))
+        own = 2 * (self.search.penalty @ self.coefficients - predictors.gathered(sums))
+        return np.append(own, self.search.variances.packed(self.integral.slopes))
+
+    @cached_property
+    def at_mode(self) -> tuple[Floats, Floats]:
+        """The information in the coefficients if u were at its mode for sure, and how that moves with them."""
+        integrand, equations = self.search.integrand, self.mode.equations
+        predictors, design, pairs = integrand.predictors, integrand.design, integrand.family.pairs
+        joined = [k for k in range(len(predictors.members)) if (0, k) in pairs]
+        weights = np.zeros((len(predictors.members), design.n_rows))
+
+        def of_block(block: Block) -> list[Floats]:
+            curvature = self.function(block.rows, self.mode.eta[block.rows]).curvature
+            for k in joined:
+                weights[k, block.rows] = curvature(0, k)
+            return predictors.gram_sums(block, pairs, curvature)
+
+        gram = predictors.assembled(design, pairs, design.sum_here(of_block))
+        sums = predictors.gathered([self.search.rows.products(equations.multipliers, own).T for own in weights]).T
+        loadings = equations.solve(np.ascontiguousarray(sums))
+        information = gram - sums.T @ loadings
+        return (information + information.T) / 2, loadings
+
+    @cached_property
+    def hessian(self) -> Floats:
+        """That of the working problem at the mode, with its average information for the variances."""
+        variances = self.search.variances
+        moves = np.column_stack([variances.mapped(own, self.mode.u) for own in variances.changes(self.factors)])
+        average = moves.T @ (moves - self.mode.equations.solve(moves))
+        own = 2 * (self.at_mode[0] + self.search.penalty)
+        return np.asarray(block_diag(own, average + variances.bend(self.factors, self.integral.slopes)))
+
+
+class MarginalSearch:
+    def __init__(
+        self, terms: Terms, objective: Objective, plain: Solution, dispersion: float | None, estimates_nuisance: bool
+    ) -> None:
+        """`plain` is the fit without the groupings, which has found any aliased or infinite coefficients."""
+        self._terms, self._plain, self._objective = terms, plain, objective
+        response = ((plain.separation and objective.without(plain.separation)) or objective).response
+        self.rows = rows = GroupedRows(terms, objective.design, response, response.present)
+        self.integrand = integrand = Integrand(terms, rows, plain, dispersion, estimates_nuisance)
+        self.units = np.ones(len(integrand.start))
+        self.units[: integrand.n_own] = objective.units
+        function = integrand.at(integrand.start)
+        (weight,) = in_every_row(rows.design, lambda b: [np.abs(function(b.rows, np.zeros(b.n_rows)).curvature(0, 0))])
+        self.variances = Variances(rows, weight)
+        self.n_nodes = _NODES[0] if rows.ends[-1] == rows.shapes[0][0] else 0
+        self.ordering: Ordering | None = None
+        self.penalty = np.zeros((len(integrand.start),) * 2)
+        self._point: _Point | None = None
+        none, floored = np.zeros(len(integrand.start), bool), self.variances.is_diagonal
+        free = np.append(integrand.free, np.ones(len(floored), bool))
+        self._descent = Descent[_Point](
+            self._at, self._units, free, np.append(none, floored), objective.controls, _TOLERANCE
+        )
+
+    def _units(self, parameters: Floats) -> Floats:
+        return np.append(self.units, self.variances.units(parameters[len(self.units) :]))
+
+    def _at(self, parameters: Floats, near: _Point | None) -> _Point:
+        return _Point(self, parameters, near)
+
+    def _valid(self, parameters: Floats, near: _Point | None) -> _Point:
+        if (point := self._at(parameters, near)).value == np.inf:
+            cause = "the random effects take some row's mean out of its range"
+            raise self._objective.controls.not_converged(cause, "Try the family's usual link.")
+        return point
+
+    def hold(self, earlier: Grouped) -> None:
+        """Keeps the variances of an earlier fit."""
+        self._point = self._valid(np.append(self.integrand.start, self.variances.like(earlier, 1)), None)
+        self._descent.free[len(self.units) :] = False
+
+    def _first_point(self) -> _Point:
+        variances = self.variances
+        point = self._valid(np.append(self.integrand.start, variances.start()), None)
+        for _ in range(_MOST_RESCALINGS):
+            squares, freedom = variances.outer(point.mode.u, point.mode.u), variances.freedom(point.mode.equations)
+            theta = variances.rescaled(point.theta, squares, freedom)
+            if np.abs(np.log(variances.units(theta) / variances.units(point.theta))).max() < 0.3:
+                break
+            if (trial := self._at(np.append(point.coefficients, theta), point)).value >= point.value:
+                break
+            point = trial
+        return point
+
+    def __call__(self, objective: Objective, start: Start, earlier: Solution | None) -> Solution:
+        self._objective, last, n_own = objective, self._point, self.integrand.n_own
+        if objective.penalty is not None:
+            _, dispersion = self.integrand.fitted_family(self.integrand.start if last is None else last.coefficients)
+            self.penalty[:n_own, :n_own] = objective.penalty.matrix.toarray() / dispersion
+        self._point = point = self._descent.run(
+            self._first_point() if last is None else self._valid(last.parameters, last)
+        )
+        return self._solution(point, point.hessian)
+
+    def finished(self, solution: Solution) -> Solution:
+        """With as many nodes as the fit needs, and errors from the Hessian in the variances too."""
+        point, free = self._point, self._descent.free
+        assert point is not None
+        for n_nodes in _NODES[1:] if self.n_nodes else ():
+            fewer, self.n_nodes = self.n_nodes, n_nodes
+            finer = self._valid(point.parameters, point)
+            inner = by_cholesky(point.hessian, self._inner(point))
+            if inner is not None and finer.gradient @ inner.solve(finer.gradient) < _SETTLED:
+                self.n_nodes, point.integral = fewer, point.integral._replace(deviance=finer.integral.deviance)
+                break
+            point = self._descent.run(finer)
+        along = self._inner(point)
+        if self.rows.n_rows * max(self.n_nodes, 5) * free.sum() > _MOST_DIFFERENCED:
+            along = along[along >= self.integrand.predictors.members[0].span.stop]
+        return self._solution(point, self._descent.differenced(point, along))
+
+    def _flat(self, point: _Point) -> Bools:
+        """The coefficients outside the mean that have run off to a limit, as θ does when the effects explain all."""
+        is_flat = np.abs(point.hessian.diagonal()[: len(self.units)]) * self.units**2 < _FLAT
+        is_flat[self.integrand.predictors.members[0].span] = False
+        return np.asarray(is_flat & self.integrand.free)
+
+    def _inner(self, point: _Point) -> Ints:
+        """The parameters that are neither held nor at an end of their range."""
+        return np.flatnonzero(np.append(self.integrand.free & ~self._flat(point), np.abs(point.theta) >= NEGLIGIBLE))
+
+    def _separation(self, point: _Point) -> Separation | None:
+        predictors, found = self.integrand.predictors, self._plain.separation
+        flat, n_own = np.flatnonzero(self._flat(point)[: self.integrand.n_own]), self.integrand.n_own
+        if not len(flat):
+            return found
+        if {*flat.tolist()} - {member.span.start for member in predictors.members if member.is_constant}:
+            names = listing([predictors.titles[place] for place in flat])
+            raise NoMaximumError(f"beside the random effects, the weights of {names} run to infinity. Drop such terms")
+        vectors, null = np.eye(n_own)[:, flat], found.null if found else self._plain.aliasing
+        directions = 2 * vectors * np.sign(point.coefficients[flat] - self.integrand.start[flat])
+        return Separation(
+            np.ones(self.rows.n_given, bool),
+            np.hstack([found.directions, directions]) if found else directions,
+            NullSpace(np.append(null.aliased, flat), np.hstack([null.vectors, vectors]), null.sizes),
+            is_proved=False,
+        )
+
+    def _information(self, point: _Point, hessian: Floats) -> Floats:
+        """In the model's own coefficients and without the penalty, with every other parameter estimated too."""
+        n_own, inner = self.integrand.n_own, self._inner(point)
+        others = by_cholesky(hessian, inner[inner >= n_own])
+        shared = np.empty((n_own, 0)) if others is None else hessian[:n_own] @ others.root
+        return np.asarray((hessian[:n_own, :n_own] - shared @ shared.T) / 2 - self.penalty[:n_own, :n_own])
+
+    def _solution(self, point: _Point, hessian: Floats) -> Solution:
+        integrand, rows, n_own, penalty = self.integrand, self.rows, self.integrand.n_own, self._objective.penalty
+        limits = np.where(
+            self._flat(point), np.copysign(np.inf, point.coefficients - integrand.start), point.coefficients
+        )
+        (family, dispersion), inner = integrand.fitted_family(limits), self._inner(point)
+        for own in (hessian, point.hessian):  # differences can be too rough where the likelihood is nearly flat
+            information = self._information(point, own) * dispersion
+            if cholesky := by_cholesky(penalty.added_to(information) if penalty else information, inner[inner < n_own]):
+                break
+        else:
+            raise NoMaximumError("beside the random effects, some weights run to infinity. Drop terms")
+        loadings, variances = np.ascontiguousarray(point.at_mode[1][:, :n_own]), self.variances
+        spread = loadings @ cholesky.root * np.sqrt(dispersion)
+        edf = map(np.subtract, variances.freedom(point.mode.equations), variances.outer(spread, spread))
+        effects = variances.effects(point.theta, point.mode.equations, point.mode.u, loadings, [*map(np.trace, edf)], 1)
+        effects = [
+            own.model_copy(update={"variances": own.variances / dispersion, "shared": own.shared / np.sqrt(dispersion)})
+            for own in effects
+        ]
+        for grouping, own in zip(self._terms.groupings, effects, strict=True):
+            assert own.covariance is not None
+            if family.link.is_unit_free and not grouping.has_slopes and own.covariance[0, 0] > _MOST_DEVIATION**2:
+                raise NoMaximumError(
+                    f"the variance of {quote(grouping.name)} runs to infinity, as when the target is the same "
+                    "throughout each group. Fit one row for each group"
+                )
+        groups = Grouped(
+            effects,
+            rows.as_given(point.mode.eta),
+            dispersion=dispersion,
+            log_likelihood=integrand.log_likelihood(point.integral.deviance),
+            n_variances=len(point.theta),
+        )
+        separation, coefficients = self._separation(point), point.coefficients[:n_own]
+        given = replace(self._objective, family=family, response=groups.conditional(self._objective.response))
+        given = (separation and given.without(separation)) or given
+        scores = point.integral.scores[: len(family.predictors)] * dispersion
+        scores = scores if rows.response.frequency is None else scores / rows.response.frequency
+        return replace(
+            self._plain,
+            family=family,
+            coefficients=coefficients,
+            cholesky=cholesky,
+            deviance=given.unpenalised(coefficients, None).deviance,
+            pearson=given.pearson(coefficients),
+            iterations=self._descent.n_steps,
+            separation=separation,
+            information=information,
+            groups=groups,
+            contributions=lambda: Contributions(self._terms, given.design, rows.as_given(scores)),
+        )

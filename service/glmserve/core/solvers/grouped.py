@@ -1,0 +1,57 @@
+"""What a fit with groupings adds to a solution."""
+
+from dataclasses import dataclass, replace
+
+from pydantic import BaseModel
+
+from glmserve.core.arrays import Bools, Floats
+from glmserve.core.families.response import Response
+from glmserve.core.stored_arrays import Matrix
+
+
+class LevelEffects(BaseModel, frozen=True):
+    """One grouping's effects, as levels by functions. They are NaN in an absorbed level that no row informs.
+
+    They move by -`loadings`·δ when the coefficients move by δ. Given the coefficients, and at a dispersion of 1, each
+    level has errors of its own with `variances`, and all groupings share errors `shared`·ε for one standard normal ε.
+    `covariance` is that of random effects from level to level. A row cannot be estimated if its levels' `probes`
+    add up to more than 1 in size.
+    """
+
+    values: Matrix
+    loadings: Matrix
+    variances: Matrix
+    shared: Matrix
+    covariance: Matrix | None = None
+    probes: Matrix
+    edf: float
+
+
+@dataclass(frozen=True)
+class Grouped:
+    """`eta` is what the effects add in each row. The likelihood and the dispersion are given if they are marginal."""
+
+    effects: list[LevelEffects]
+    eta: Floats
+    dropped: Bools | None = None  # rows that an absorbed effect fits perfectly
+    separated: Bools | None = None  # those of them that it takes a coefficient too to fit
+    dispersion: float | None = None
+    log_likelihood: float | None = None
+    n_variances: int = 0  # and covariances
+    df_slopes: Floats | None = None
+
+    @property
+    def edf(self) -> float:
+        return sum(own.edf for own in self.effects)
+
+    @property
+    def n_absorbed(self) -> int:
+        """The degrees of freedom that absorbed effects take, beside the intercept's."""
+        return round(self.edf) if self.log_likelihood is None else 0
+
+    def kept(self, response: Response) -> Response:
+        return response if self.dropped is None else response.repeated(~self.dropped)
+
+    def conditional(self, response: Response) -> Response:
+        """The rows that were kept, with the effects as an offset."""
+        return replace(self.kept(response), offset=self.eta if response.offset is None else response.offset + self.eta)

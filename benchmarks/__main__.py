@@ -6,14 +6,16 @@ from tempfile import TemporaryDirectory
 from benchmarks import machine, summary, workloads
 from benchmarks.client import ServerError
 from benchmarks.context import Context
+from benchmarks.group_problems import GROUP_PROBLEMS
 from benchmarks.joint_problems import JOINT_PROBLEMS
 from benchmarks.peers.field import Field
 from benchmarks.problems import PROBLEMS
 from benchmarks.report import Table
 from benchmarks.server import serve
 from benchmarks.suites import SUITES, Section
+from benchmarks.suites.groups import MANY_LEVELS
 
-NAMES = (*workloads.NAMES, *(problem.name for problem in (*PROBLEMS, *JOINT_PROBLEMS)))
+NAMES = (*workloads.NAMES, *(problem.name for problem in (*PROBLEMS, *JOINT_PROBLEMS, *GROUP_PROBLEMS)), MANY_LEVELS)
 
 
 def parse_arguments() -> argparse.Namespace:

@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 from scipy.special import expit
 
+from benchmarks import deviance
 from benchmarks.workloads import TARGET
 
 Generator = np.random.Generator
@@ -25,6 +26,7 @@ class JointProblem:
     draw: Callable[[Generator, np.ndarray, np.ndarray], np.ndarray]
     peers: tuple[str, ...]
     target: float = 10
+    tolerance: float = deviance.TOLERANCE
 
     def generate(self, rows: int, seed: int = 0) -> pl.DataFrame:
         """Correlated inputs on mixed scales, all of which matter in both predictors."""

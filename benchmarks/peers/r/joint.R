@@ -3,7 +3,7 @@ arguments <- commandArgs(trailingOnly = TRUE)
 peer <- arguments[1]
 if (!suppressMessages(require(peer, character.only = TRUE, quietly = TRUE))) quit(status = 3)
 values <- readBin(arguments[2], "double", file.size(arguments[2]) / 8)
-data <- as.data.frame(matrix(values, ncol = as.integer(arguments[3])))
+data <- as.data.frame(matrix(values, ncol = length(strsplit(arguments[3], ",")[[1]])))
 inputs <- paste(names(data)[-1], collapse = " + ")
 whole <- as.formula(paste("V1 ~", inputs))
 part <- as.formula(paste("~", inputs))

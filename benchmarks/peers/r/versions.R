@@ -1,5 +1,4 @@
 version_of <- function(package) tryCatch(format(packageVersion(package)), error = function(error) NA)
-cat(sprintf(
-  "R %s (BLAS: %s), mgcv %s, glmnet %s\n",
-  getRversion(), basename(extSoftVersion()["BLAS"]), version_of("mgcv"), version_of("glmnet")
-))
+packages <- c("mgcv", "glmnet", "ordinal", "pscl", "betareg", "quantreg", "glmmTMB", "lme4", "fixest")
+versions <- paste(packages, sapply(packages, version_of), collapse = ", ")
+cat(sprintf("R %s (BLAS: %s), %s\n", getRversion(), basename(extSoftVersion()["BLAS"]), versions))

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from glmserve.core.arrays import Array, Bools, Floats, Ints
+from glmserve.core.compiled import kernel
 from glmserve.core.convention import EPOCH, PLAIN, Convention
 from glmserve.core.parallel import cached
 
@@ -99,14 +100,18 @@ class Column:
         if self.type == "text":
             return self.values, self.levels
         low, high, has_missing = self.extent
-        if not has_missing and high - low < 2**16 and abs(low) < 2**52:
-            whole = (self.numbers - low).astype(np.intp)
-            if low.is_integer() and np.array_equal(whole + low, self.numbers):
-                codes, present = _compact(whole, int(high - low) + 1)
-                return codes, [self.label(low + step) for step in present]
+        if not has_missing and high - low < max(2**16, 4 * len(self)) and max(-low, high) < 2**52 and low.is_integer():
+            steps, ranks = np.empty(len(self), np.uint32), np.zeros(int(high - low) + 1, np.uint32)
+            if _rank_whole_numbers(np.ascontiguousarray(self.numbers), low, steps, ranks):
+                return steps.view(np.int32), self._labels(np.flatnonzero(ranks) + low)
         distinct = np.unique(self.values[~self.missing])
         codes = np.where(self.missing, -1, np.searchsorted(distinct, self.values))
-        return codes, [self.label(value) for value in distinct.tolist()]
+        return codes, self._labels(distinct)
+
+    def _labels(self, values: Array) -> list[str]:
+        if self.type == "number" and np.abs(values).max(initial=0) < 1e16 and not (values % 1).any():
+            return list(map(str, values.astype(np.int64).tolist()))  # there may be a million IDs
+        return list(map(self.label, values.tolist()))
 
     def label(self, value: float) -> str:
         """One of this column's values as text."""
@@ -135,3 +140,20 @@ def _compact(codes: Ints, n_levels: int) -> tuple[Ints, list[int]]:
         renumbered[present] = np.arange(len(present))
         codes = renumbered[codes]
     return codes, present.tolist()
+
+
+@kernel("f8[:], f8, out u4[:], out u4[:]")
+def _rank_whole_numbers(values: Floats, low: float, codes: Ints, ranks: Ints) -> bool:
+    """Codes each value by its rank, unless one is not whole. `ranks` ends above 0 where a value occurs."""
+    for i in range(len(values)):
+        codes[i] = values[i] - low
+        if codes[i] + low != values[i]:
+            return False
+        ranks[codes[i]] = 1
+    n_distinct = 0
+    for step in range(len(ranks)):
+        n_distinct += ranks[step]
+        ranks[step] *= n_distinct
+    for i in range(len(values) if n_distinct < len(ranks) else 0):
+        codes[i] = ranks[codes[i]] - 1
+    return True

@@ -14,11 +14,13 @@ from scipy import sparse
 from glmserve.core import spill
 from glmserve.core.arrays import Floats
 from glmserve.core.groups import kernels
-from glmserve.core.groups.factors import Factor, Inverse, Ordering
+from glmserve.core.groups.factors import Factor, Inverse, Ordering, dense_factor
 from glmserve.core.groups.rows import GroupedRows
 
 # The errors that groupings share are kept if they take no more numbers than this.
 MOST_SHARED = 250_000
+# Equations that take more products than they have entries are taken as dense, unseen, up to this size.
+_MOST_TAKEN_AS_DENSE = 2000
 
 
 class Equations:
@@ -35,12 +37,23 @@ class Equations:
         if rows.n_rest and self.is_positive:
             self._others = np.hstack(multipliers[1:])
             self._joins = [rows.by_cell((own * weight)[:, None] * self._others) for own in self._scaled.T]
-            matrix = sparse.csr_array(rows.reduced(self._others, weight, self._joins) + sparse.eye_array(rows.n_rest))
-            if self.ordering is None:
-                self.ordering = Ordering.of(matrix)
-                spill.limits().check("memory_limit", self.ordering.n_bytes, "The crossed random effects need {}")
-            self._factor = self.ordering.factorised(matrix)
+            self._factor = self._factorised(weight)
             self.log_determinant += np.nan if self._factor is None else self._factor.log_determinant
+
+    def _factorised(self, weight: Floats) -> Factor | None:
+        rows, (starts, columns, _) = self.rows, self.rows.cells
+        if self.ordering is None and np.square(np.diff(starts), dtype=float).sum() > rows.n_rest**2 > 0:
+            self.ordering = Ordering.dense(rows.n_rest) if rows.n_rest <= _MOST_TAKEN_AS_DENSE else None
+        is_dense = self.ordering is not None and self.ordering.order is None
+        matrix = rows.reduced(self._others, weight, () if is_dense else self._joins) + sparse.eye_array(rows.n_rest)
+        self.ordering = self.ordering or Ordering.of(matrix)
+        spill.limits().check("memory_limit", self.ordering.n_bytes, "The crossed random effects need {}")
+        if not is_dense:
+            return self.ordering.factorised(matrix)
+        upper = matrix.toarray()
+        for join in self._joins:
+            kernels.subtract_level_products(starts, columns, join.data, upper)
+        return dense_factor(upper)
 
     @property
     def is_positive(self) -> bool:

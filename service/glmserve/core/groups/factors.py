@@ -42,9 +42,13 @@ class Ordering(NamedTuple):
     n_bytes: float
 
     @classmethod
+    def dense(cls, size: int) -> "Ordering":
+        return cls(None, size**3 / 3 / _DENSE_SPEED, 24.0 * size**2)
+
+    @classmethod
     def of(cls, matrix: sparse.csr_array) -> "Ordering":
         size = matrix.shape[0]
-        dense = cls(None, size**3 / 3 / _DENSE_SPEED, 24.0 * size**2)
+        dense = cls.dense(size)
         if size <= _ALWAYS_DENSE or matrix.nnz > size**2 / 4:
             return dense
         is_crowded = np.diff(matrix.indptr) > _CROWDED * np.sqrt(size)
@@ -67,8 +71,7 @@ class Ordering(NamedTuple):
         if not np.isfinite(matrix.data).all():
             return None
         if self.order is None:
-            lower, failed = lapack.dpotrf(matrix.toarray().T, lower=True, overwrite_a=True)
-            return None if failed else _DenseFactor(lower)
+            return dense_factor(matrix.toarray())
         try:
             factor = _SparseFactor(matrix, self.order)
         except RuntimeError:  # a pivot of exactly 0
@@ -101,6 +104,12 @@ class _DenseFactor(Factor):
         half, size = lapack.dpotri(self._lower, lower=True)[0], len(self.pivots)
         half[np.diag_indices(size)] /= 2
         return Inverse(np.arange(size + 1) * size, np.empty(0, int), (half + half.T).ravel("K"))
+
+
+def dense_factor(upper: Floats) -> Factor | None:
+    """From a matrix's upper triangle, which is overwritten."""
+    lower, failed = lapack.dpotrf(upper.T, lower=True, overwrite_a=True)
+    return None if failed else _DenseFactor(lower)
 
 
 class _SparseFactor(Factor):

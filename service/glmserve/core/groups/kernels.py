@@ -164,11 +164,25 @@ def multiply_on_pattern(
     """E·inverse where E has entries. Each of E's `cells` joins one level's effects to one column."""
     for level in range(len(cell_starts) - 1):
         for a in range(cell_starts[level], cell_starts[level + 1]):
-            for b in range(cell_starts[level], cell_starts[level + 1]):
-                place = _find(pointers, indices, cell_columns[a], cell_columns[b])
-                if place >= 0:
-                    for m in range(cells.shape[1]):
-                        out[a, m] += inverse[place] * cells[b, m]
+            row = cell_columns[a]
+            is_full = pointers[row + 1] - pointers[row] == len(pointers) - 1
+            for m in range(cells.shape[1]):
+                entry = 0.0
+                for b in range(cell_starts[level], cell_starts[level + 1]):
+                    place = (
+                        pointers[row] + cell_columns[b] if is_full else _find(pointers, indices, row, cell_columns[b])
+                    )
+                    entry += inverse[place] * cells[b, m] if place >= 0 else 0.0
+                out[a, m] = entry
+
+
+@kernel("i8[:], i8[:], f8[:], out f8[:,:]")
+def subtract_level_products(cell_starts: Ints, cell_columns: Ints, cells: Floats, out: Floats) -> None:
+    """out -= EᵀE, in the upper triangle."""
+    for level in range(len(cell_starts) - 1):
+        for a in range(cell_starts[level], cell_starts[level + 1]):
+            for b in range(a, cell_starts[level + 1]):
+                out[cell_columns[a], cell_columns[b]] -= cells[a] * cells[b]
 
 
 @kernel("u4[:], u4[:], i8[:], i8[:], f8[:], out f8[:]")

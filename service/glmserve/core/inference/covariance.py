@@ -143,7 +143,7 @@ def _of_clusters(
             problem = f"A cluster must hold whole groups, and the levels of {quote(grouping.name)} span several."
             raise RefusalError("invalid_data", f"{problem} Cluster by that grouping, or by a coarser one.")
     is_corrected = is_least_squares(solution.family) or terms.absorbs
-    return meat * (np.divide(n_rows - 1, n_rows - n_fitted) if is_corrected else 1), min(counts) - 1.0
+    return meat * (np.divide(n_rows - 1, n_rows - n_fitted) if is_corrected else 1), float(min(counts) - 1)
 
 
 def _lies_within(levels: Ints, clusters: Ints) -> bool:

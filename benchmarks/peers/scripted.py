@@ -1,9 +1,10 @@
-"""The peers of the families with several predictors. Each fits in a process of its own, which can be stopped."""
+"""The peers of the further families, and of grouped rows. Each fits in a process of its own, which can be stopped."""
 
 import shutil
 import subprocess
 import sys
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ import numpy as np
 
 from benchmarks import timing
 
-_R_SCRIPT = Path(__file__).parent / "r/joint.R"
+_R_SCRIPTS = Path(__file__).parent / "r"
 
 
 class PeerFit(NamedTuple):
@@ -22,13 +23,13 @@ class PeerFit(NamedTuple):
     fault: str = ""
 
 
-def fit_with(peer: str, matrix: Path, n_columns: int, most_seconds: float) -> PeerFit:
-    """`matrix` holds the target and then each input, as float64."""
-    is_python = peer.startswith("statsmodels")
+def fit_with(peer: str, script: str, matrix: Path, fields: Sequence[str], most_seconds: float) -> PeerFit:
+    """`matrix` holds the target and then each input, as float64. `fields` are further arguments of the script."""
+    is_python = peer.startswith(("statsmodels", "pyfixest"))
     if not (is_python or shutil.which("Rscript")):
         return PeerFit(fault="R is not installed")
-    launcher = [sys.executable, "-m", __name__] if is_python else ["Rscript", str(_R_SCRIPT)]
-    with subprocess.Popen([*launcher, peer, matrix, str(n_columns)], stdout=subprocess.PIPE, text=True) as process:
+    launcher = [sys.executable, "-m", __name__] if is_python else ["Rscript", str(_R_SCRIPTS / script)]
+    with subprocess.Popen([*launcher, peer, matrix, *fields], stdout=subprocess.PIPE, text=True) as process:
         assert process.stdout is not None
         if not process.stdout.readline():
             return PeerFit(fault="not installed")
@@ -66,6 +67,28 @@ def _with_statsmodels(name: str, matrix: np.ndarray) -> None:
     print(result.seconds, result.value)
 
 
+def _with_pyfixest(values: np.ndarray, names: list[str], formula: str, family: str) -> None:
+    import pandas as pd
+    import pyfixest
+
+    data = pd.DataFrame(dict(zip(names, values.reshape(len(names), -1), strict=True)))
+    data = data.astype({name: int for name in names if name[0] not in "xy" or name == "year"})
+    estimator = pyfixest.fepois if family == "poisson" else pyfixest.feols
+
+    def deviance(rows: pd.DataFrame) -> float:
+        fit = estimator(formula, rows, vcov={"CRV1": "worker"}, copy_data=False, store_data=False)
+        return float(np.sum(fit.deviance if family == "poisson" else fit.resid() ** 2))
+
+    deviance(data[:20_000].assign(firm=data.firm[:20_000] % 10))  # it compiles on its first call
+    print("ready", flush=True)
+    result = timing.best(lambda: deviance(data))
+    print(result.seconds, result.value)
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    _with_statsmodels(sys.argv[1].split()[1], np.fromfile(sys.argv[2]).reshape(int(sys.argv[3]), -1))
+    peer, file, names, *others = sys.argv[1:]
+    if peer == "pyfixest":
+        _with_pyfixest(np.fromfile(file), names.split(","), *others)
+    else:
+        _with_statsmodels(peer.split()[1], np.fromfile(file).reshape(len(names.split(",")), -1))

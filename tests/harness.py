@@ -74,7 +74,7 @@ class Server:
         self.api = Api(base_url=self.url, timeout=120, trust_env=False, verify=trusted)
 
     def workers(self):
-        return [child for child in psutil.Process(self.process.pid).children() if "spawn_main" in str(child.cmdline())]
+        return [worker for child in psutil.Process(self.process.pid).children() for worker in child.children()]
 
     def __enter__(self):
         deadline = time.monotonic() + 300

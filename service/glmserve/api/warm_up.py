@@ -25,9 +25,13 @@ class _LastFit:
 _LIBRARIES = ("interpolate", "optimize.elementwise", "sparse.csgraph", "sparse.linalg", "spatial", "stats")
 
 
-def warm_up() -> None:
+def load_libraries() -> None:
     for name in _LIBRARIES:
         import_module(f"scipy.{name}")
+
+
+def warm_up() -> None:
+    load_libraries()
     rng = np.random.default_rng(0)
     columns = zip(rng.normal(size=6000), rng.choice(["a", "b"], 6000), rng.poisson(2, 6000), strict=True)
     table = ("x,g,y\n" + "".join(f"{x},{g},{y}\n" for x, g, y in columns)).encode()

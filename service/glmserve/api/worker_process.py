@@ -2,10 +2,18 @@
 
 import multiprocessing
 import os
+import signal
+from contextlib import suppress
+from multiprocessing.context import ForkServerContext, SpawnContext
 from pathlib import Path
 
 from glmserve.api.worker import work
 from glmserve.settings import Settings
+
+_FORKING = multiprocessing.get_context("forkserver")
+_FORKING.set_forkserver_preload(["__main__", "glmserve.api.preloaded"])
+# What multiprocessing reports of a worker, dead or alive, once the process that forked it has been killed.
+_UNKNOWN_EXIT = 255
 
 
 class WorkerProcess:
@@ -15,11 +23,16 @@ class WorkerProcess:
         self.start()
 
     def start(self) -> None:
-        spawn = multiprocessing.get_context("spawn")
-        self.is_warm, (self.connection, theirs) = False, spawn.Pipe()
+        try:
+            self._start(_FORKING)
+        except OSError:  # forking needs a socket in the temporary folder, whose path may be too long or not writable
+            self._start(multiprocessing.get_context("spawn"))
+
+    def _start(self, context: ForkServerContext | SpawnContext) -> None:
+        self.is_warm, (self.connection, theirs) = False, context.Pipe()
         arguments = theirs, self._settings, self._drafts, self.only_scores
         with theirs:
-            process = spawn.Process(target=work, args=arguments, name="glmserve-worker", daemon=True)
+            process = context.Process(target=work, args=arguments, name="glmserve-worker", daemon=True)
             process.start()
         self._process = process
 
@@ -35,6 +48,9 @@ class WorkerProcess:
         """Whoever is talking to it then finds the pipe closed."""
         self.is_warm = False
         self._process.kill()
+        if self._process.exitcode == _UNKNOWN_EXIT and self._process.pid and not self.connection.closed:
+            with suppress(ProcessLookupError):
+                os.kill(self._process.pid, signal.SIGKILL)
 
     def stop(self) -> None:
         self.kill()

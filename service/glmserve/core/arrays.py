@@ -62,3 +62,11 @@ def thinned(values: Floats, size: int = 2048) -> Floats:
 def row_blocks(n_rows: int, size: int = 32_768) -> Iterator[slice]:
     """Consecutive runs of rows, for work whose temporary arrays should stay small."""
     return (slice(first, first + size) for first in range(0, n_rows, size))
+
+
+def n_distinct(codes: Ints) -> int:
+    """Of codes that count from 0."""
+    is_seen = np.zeros(int(codes.max()) + 1, bool)
+    for rows in row_blocks(len(codes)):
+        is_seen[codes[rows]] = True
+    return int(np.count_nonzero(is_seen))

@@ -140,7 +140,7 @@ class FitSpec(Reading):
 
     @property
     def _has_a_shape(self) -> bool:
-        specs = [own for model in (self, *self.parts.values()) for own in model.basis or ()]
+        specs = [*(self.basis or ()), *(own for part in self.parts.values() for own in part.basis or ())]
         return any(p.is_penalised and getattr(p, "shape", None) for s in specs for parts in s.products() for p in parts)
 
     @property

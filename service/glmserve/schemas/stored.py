@@ -45,20 +45,20 @@ class StoredModel(BaseModel):
 
     def to_bytes(self) -> bytes:
         """Eight bytes give the length of the JSON, which is padded so that the arrays after it are aligned."""
-        arrays: list[bytes] = []
+        arrays: list[memoryview] = []
 
         def refer(array: Any) -> dict[str, Any]:
             offset = sum(map(len, arrays))
             if array.size > 10_000 and 4 * np.count_nonzero(is_set := array != 0) < array.size:  # a wide factor's root
                 places = np.flatnonzero(is_set)
-                arrays.append(np.append(places, array.flat[places]).astype("<f8").tobytes())
+                arrays.append(_raw(np.append(places, array.flat[places])))
                 return {"offset": offset, "shape": array.shape, "n_nonzero": len(places)}
-            arrays.append(array.astype("<f8", copy=False).tobytes())
+            arrays.append(_raw(array))
             return {"offset": offset, "shape": array.shape}
 
         head = orjson.dumps({"format": FORMAT, "model": self.model_dump()}, default=refer)
-        head += b" " * (-len(head) % 8)
-        return b"".join([len(head).to_bytes(8, "little"), head, *arrays])
+        padding = b" " * (-len(head) % 8)
+        return b"".join([(len(head) + len(padding)).to_bytes(8, "little"), head, padding, *arrays])
 
     @classmethod
     def from_bytes(cls, stored: bytes, model_id: str) -> "StoredModel":
@@ -85,6 +85,10 @@ class StoredModel(BaseModel):
             return np.frombuffer(stored, "<f8", prod(place["shape"]), end + place["offset"]).reshape(place["shape"])
 
         return cls.model_validate(upgraded(head["model"], head["format"]), context=fetch)
+
+
+def _raw(array: Any) -> memoryview:
+    return np.ascontiguousarray(array, "<f8").ravel().view(np.uint8).data
 
 
 def upgraded(model: dict[str, Any], version: int) -> dict[str, Any]:

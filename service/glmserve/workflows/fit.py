@@ -3,7 +3,7 @@
 from contextlib import nullcontext
 from typing import NamedTuple
 
-from glmserve.core import progress
+from glmserve.core import footprint, progress
 from glmserve.core.design.grouping import Grouping
 from glmserve.core.design.term import Term
 from glmserve.core.design.terms import Terms
@@ -19,6 +19,8 @@ from glmserve.workflows.datasets import saving
 from glmserve.workflows.solved import solved
 from glmserve.workflows.training import Training, prepare
 
+_MANY_EFFECTS = 500_000
+
 
 class Fitted(NamedTuple):
     model_id: str
@@ -28,21 +30,22 @@ class Fitted(NamedTuple):
 def fit(request: FitRequest, sent: Table | None, context: Context) -> Fitted:
     training = prepare(request.spec, context.table(request, sent), context.limits)
     with nullcontext() if sent is None else saving(training.table, context, listed=False) as saved:
-        spec, frame = training.spec, training.frame
-        with progress.stage(0.1, 0.9):
-            progress.reached(0)
-            terms, method, design, solutions = solved(
-                spec, training.plans, frame, training.frequency, training.targets, context
-            )
-        with progress.stage(0.9, 1):
-            estimates = {
-                target.name: estimate(terms, design, frame, target, solution, method)
-                for target, solution in zip(training.targets, solutions, strict=True)
-            }
+        terms, estimates = _estimated(training, context)
         dataset = None if saved is None else saved.result()
         dataset_id = request.dataset_id or "" if dataset is None else dataset.about["dataset_id"]
         model = _stored(training, terms, estimates, dataset_id)
         return keep_model(model, _reply(request.spec, training, model, estimates), dataset, context)
+
+
+def _estimated(training: Training, context: Context) -> tuple[Terms, dict[str, Estimate]]:
+    """The design and the solutions hold arrays of rows, which are freed before the model is stored."""
+    spec, frame, targets = training.spec, training.frame, training.targets
+    with progress.stage(0.1, 0.9):
+        progress.reached(0)
+        terms, method, design, solutions = solved(spec, training.plans, frame, training.frequency, targets, context)
+    with progress.stage(0.9, 1):
+        pairs = zip(targets, solutions, strict=True)
+        return terms, {target.name: estimate(terms, design, frame, target, own, method) for target, own in pairs}
 
 
 def keep_model(model: StoredModel, reply: Model, dataset: NewDataset | None, context: Context) -> Fitted:
@@ -56,6 +59,8 @@ def keep_model(model: StoredModel, reply: Model, dataset: NewDataset | None, con
         tags=model.spec.tags,
     )
     body = to_json(reply)
+    if sum(own.values.size for fit in model.fits.values() for own in fit.effects) > _MANY_EFFECTS:
+        footprint.give_back()  # the server is about to need a few copies of a large model
     context.keep(dataset, NewModel(about, packed(body), model.to_bytes()))
     return Fitted(model.model_id, body)
 

@@ -173,13 +173,13 @@ class Design:
         """
 
         def of_half(spans: list[slice]) -> Floats:
-            totals = np.empty(0)
+            totals: Any = np.empty(0)
             for block in (self.block(rows, last=False) for rows in spans):
                 own = vectors(block)
                 totals = totals if totals.size else np.zeros((len(own), n_groups, self.layout.n_stored))
                 for vector, out in zip(own, totals, strict=True):
                     block.add_group_sums(vector, groups[block.rows], out)
-            return totals
+            return np.asarray(totals)
 
         middle = len(self.spans) // 2
         halves = [half for half in (self.spans[:middle], self.spans[middle:]) if half]

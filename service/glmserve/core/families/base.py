@@ -116,6 +116,10 @@ class Family(Traits):
             lambda k, m: self.curvature(eta, mean, working) if observed else working.information,
         )
 
+    def row_information(self, y: Floats, eta: Floats, *, observed: bool) -> Floats:
+        working = self.working(mean := self.link.safely(eta), self.residual(y, mean))
+        return self.observed_information(eta, mean, working) if observed else working.information
+
     def observed_information(self, eta: Floats, mean: Mean, working: Working) -> Floats:
         # The floor keeps the Hessian of full rank where a row's likelihood is flat, as for a count of 0.
         return np.fmax(self.curvature(eta, mean, working), 1e-9 * working.information)

@@ -87,7 +87,8 @@ def read_formula(
         targets, trials = targets[:1], " + ".join(s.text if isinstance(s, Name) else f"({s.text})" for s in sides)
     factors = [] if absorbed is None else absorbed_factors(absorbed)
     first, second = (
-        own and _with_right_side(own, targets, None, columns, roles, limits) for own in (instrumented, instruments)
+        None if own is None else _with_right_side(own, targets, None, columns, roles, limits)
+        for own in (instrumented, instruments)
     )
     for node, own in ((instrumented, first), (instruments, second)):
         if node and own and (own.offset or not own.terms):

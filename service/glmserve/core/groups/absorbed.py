@@ -71,7 +71,7 @@ class AbsorbedSearch:
         if not response.n_rows:
             problem = "The absorbed effects fit every row perfectly, as when each level has one row, so none is left."
             raise RefusalError("invalid_data", f"{problem} Absorb a coarser factor, or use a random effect.")
-        self._rows = GroupedRows(self._terms, whole.design, response, response.present)
+        self._rows = GroupedRows(self._terms, whole.design, response, is_sorted=len(self._terms.groupings) > 1)
         self._last: _Point | None = None
         self._absorption: Absorption | None = None
         self._loadings: Floats | None = None

@@ -89,7 +89,9 @@ class Descent(Generic[Point]):
             """Near the end, rounding or the error of a quadrature may hide the gain, but not the change of slope."""
             gain = point.value - trial.value
             is_close = decrement < _NEAR and gain > -_NEAR / 100
-            return gain > 1e-3 * length * decrement or (is_close and abs(step @ trial.gradient) < 0.9 * decrement)
+            return gain > 1e-3 * length * decrement or (
+                is_close and abs(float(step @ trial.gradient)) < 0.9 * decrement
+            )
 
         return damped(trial_at, is_good, min(1.0, _LONGEST_STEP / np.abs(step / units).max()), 12, lambda *_: 0.35)[0]
 
@@ -98,7 +100,7 @@ class Descent(Generic[Point]):
         x, free = point.parameters, self.free
         while True:
             root, downhill = _inverse_root(hessian, np.flatnonzero(free), self.units(x))
-            own: History = deque((a * free, b * free, both) for a, b, _ in history if (both := a * free @ b) > 0)
+            own: History = deque((a * free, b * free, both) for a, b, _ in history if (both := float(a * free @ b)) > 0)
             step = quasi_newton(partial(_solve, root), own, -point.gradient * free)
             is_pinned = free & self.floored & (np.abs(x) <= FLOOR) & (np.abs(x + step) < FLOOR)
             if not is_pinned.any():

@@ -31,11 +31,11 @@ class Equations:
         self.rows, self.multipliers, self.ordering = rows, multipliers, ordering
         n_levels, width = rows.shapes[0]
         self._roots = np.zeros((n_levels, width, width))
-        kernels.invert_levels(rows.starts, multipliers[0], weight, self._roots)
+        kernels.invert_levels(rows.codes[0], multipliers[0], weight, self._roots)
         self.log_determinant = -2 * float(np.log(self._roots.diagonal(axis1=1, axis2=2)).sum())
         self._factor: Factor | None = None
         if rows.n_rest and self.is_positive:
-            self._others = np.hstack(multipliers[1:])
+            self._others = np.hstack(list(map(rows.in_full, multipliers[1:])))
             self._joins = [rows.by_cell((own * weight)[:, None] * self._others) for own in self._scaled.T]
             self._factor = self._factorised(weight)
             self.log_determinant += np.nan if self._factor is None else self._factor.log_determinant
@@ -62,7 +62,11 @@ class Equations:
     @cached_property
     def _scaled(self) -> Floats:
         """Z₁R"""
-        return np.asarray(np.einsum("na,nab->nb", self.multipliers[0], self._roots.take(self.rows.codes[0], axis=0)))
+        return np.asarray(
+            np.einsum(
+                "na,nab->nb", self.rows.in_full(self.multipliers[0]), self._roots.take(self.rows.codes[0], axis=0)
+            )
+        )
 
     def solve(self, right: Floats) -> Floats:
         """For a vector, or for each column of a matrix."""
@@ -122,6 +126,6 @@ class Equations:
         rows = self.rows
         if self._factor is None or rows.ends[-1] * rows.n_rest > MOST_SHARED:
             return self.blocks, np.empty((rows.ends[-1], 0))
-        root = np.linalg.cholesky(self._factor.solve(np.eye(rows.n_rest)))
+        root = np.asarray(np.linalg.cholesky(self._factor.solve(np.eye(rows.n_rest))), np.float64)
         own = [np.einsum("lab,lcb->lac", self._roots, self._roots), *map(np.zeros_like, self.blocks[1:])]
         return own, self._completed(np.zeros((*rows.shapes[0], rows.n_rest)), root)

@@ -30,9 +30,12 @@ class Mode(NamedTuple):
     """The likeliest u, with the deviance there, which counts uᵀu."""
 
     u: Floats
-    eta: Floats
     deviance: float
     equations: Equations
+
+    @property
+    def eta(self) -> Floats:
+        return self.equations.rows.times(self.equations.multipliers, self.u)
 
 
 class Integral(NamedTuple):
@@ -45,9 +48,8 @@ class Integral(NamedTuple):
 
 class _Rows(NamedTuple):
     u: Floats
-    eta: Floats
     deviance: float
-    score: Floats
+    score: Floats  # in u
     curvature: Floats
 
 
@@ -62,14 +64,15 @@ def find_mode(
     """Newton's method, until no effect moves by more than `tolerance`. None if there is no valid mode."""
 
     def at(u: Floats) -> _Rows:
-        eta = rows.times(multipliers, u)
+        score, curvature = rows.times(multipliers, u), np.empty(rows.n_rows)
 
-        def of_block(block: Block) -> list[Floats]:
-            own = function(block.rows, eta[block.rows])
-            return [own.deviance, own.scores[0], own.curvature(0, 0)]
+        def of_block(block: Block) -> list[float]:
+            own = function(block.rows, score[block.rows])  # which holds η until it is written over
+            curvature[block.rows], score[block.rows] = own.curvature(0, 0), own.scores[0]
+            return [float(own.deviance.sum())]
 
-        deviances, score, curvature = in_every_row(rows.design, of_block)
-        return _Rows(u, eta, float(np.nan_to_num(deviances.sum() + u @ u, nan=np.inf, posinf=np.inf)), score, curvature)
+        deviance = np.nan_to_num(rows.design.sum_here(of_block)[0] + u @ u, nan=np.inf, posinf=np.inf)
+        return _Rows(u, float(deviance), rows.sums(multipliers, score) - u, curvature)
 
     def along(point: _Rows, step: Floats) -> _Rows | None:
         most = point.deviance + _ROUNDING_OF_A_LOSS * (abs(point.deviance) + rows.n_rows)
@@ -86,9 +89,9 @@ def find_mode(
             equations = Equations(rows, multipliers, np.abs(point.curvature), ordering)
         if not equations.is_positive:
             break
-        step, ordering = equations.solve(rows.sums(multipliers, point.score) - point.u), equations.ordering
+        step, ordering = equations.solve(point.score), equations.ordering
         if np.abs(step).max() <= tolerance and is_exact:
-            return Mode(point.u, point.eta, point.deviance, equations)
+            return Mode(point.u, point.deviance, equations)
         point = along(point, step)
     return None
 
@@ -98,10 +101,10 @@ def by_laplace(
 ) -> Integral:
     """The deviance at the mode plus log|M|. That moves with the rows' curvatures, and so with the mode too."""
     rows, equations, step = variances.rows, mode.equations, _DIFFERENCE * unit
-    spreads = equations.row_variances()
+    spreads, eta = equations.row_variances(), mode.eta
 
     def of_block(block: Block) -> list[Floats]:
-        here, below, above = (function(block.rows, mode.eta[block.rows] + shift) for shift in (0, -step, step))
+        here, below, above = (function(block.rows, eta[block.rows] + shift) for shift in (0, -step, step))
         each, share = range(len(here.scores)), spreads[block.rows] / (2 * step)
         bends = [(above.curvature(0, k) - below.curvature(0, k)) * share for k in each]
         return [*here.scores, *(here.curvature(0, k) for k in each), *bends]
@@ -128,8 +131,8 @@ def _rule(n_nodes: int) -> tuple[Floats, Floats]:
 def by_quadrature(variances: Variances, function: RowFunction, mode: Mode, n_predictors: int, n_nodes: int) -> Integral:
     """For one effect in each level of one grouping. Each level's nodes are centred and scaled at its own mode."""
     rows, (nodes, log_weights) = variances.rows, _rule(n_nodes)
-    errors, scaled = np.sqrt(mode.equations.blocks[0].ravel()), mode.equations.multipliers[0].ravel()
-    scores, multipliers = np.zeros((n_predictors, rows.n_rows)), variances.multipliers[0].ravel()
+    errors, scaled = np.sqrt(mode.equations.blocks[0].ravel()), rows.in_full(mode.equations.multipliers[0])[:, 0]
+    scores, multipliers = np.zeros((n_predictors, rows.n_rows)), rows.in_full(variances.multipliers[0])[:, 0]
 
     def of_levels(ends: tuple[int, int]) -> Floats:
         levels, own = slice(*ends), slice(*rows.starts[list(ends)])

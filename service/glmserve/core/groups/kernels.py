@@ -1,4 +1,7 @@
-"""The loops over rows in groups. The rows are sorted by the widest grouping, whose level l begins at `starts[l]`."""
+"""The loops over rows in groups. Where the rows are sorted by the widest grouping, its level l begins at `starts[l]`.
+
+`multipliers` are rows by functions, or one row that stands for all.
+"""
 
 import numpy as np
 
@@ -29,17 +32,19 @@ def sort_by_level(codes: Ints, starts: Ints, order: Ints) -> None:
 @kernel("u4[:], f8[:,:], f8[:,:], out f8[:]")
 def add_effects(codes: Ints, multipliers: Floats, effects: Floats, out: Floats) -> None:
     """out += Zb"""
+    pace = int(len(multipliers) > 1)
     for j in range(multipliers.shape[1]):
         for i in range(len(codes)):
-            out[i] += multipliers[i, j] * effects[codes[i], j]
+            out[i] += multipliers[np.uint64(i * pace), j] * effects[codes[i], j]
 
 
 @kernel("u4[:], f8[:,:], f8[:], out f8[:,:]")
 def add_level_sums(codes: Ints, multipliers: Floats, v: Floats, out: Floats) -> None:
     """out += Zᵀv"""
+    pace = int(len(multipliers) > 1)
     for j in range(multipliers.shape[1]):
         for i in range(len(codes)):
-            out[codes[i], j] += multipliers[i, j] * v[i]
+            out[codes[i], j] += multipliers[np.uint64(i * pace), j] * v[i]
 
 
 @kernel("u4[:], f8[:,:], i8, out f8[:,:]")
@@ -109,17 +114,20 @@ def count_connected_sets(wide: Ints, n_wide: int, narrow: Ints, n_narrow: int) -
     return n_sets
 
 
-@kernel("i8[:], f8[:,:], f8[:], out f8[:,:,:]")
-def invert_levels(starts: Ints, multipliers: Floats, weight: Floats, roots: Floats) -> None:
+@kernel("u4[:], f8[:,:], f8[:], out f8[:,:,:]")
+def invert_levels(codes: Ints, multipliers: Floats, weight: Floats, roots: Floats) -> None:
     """For each level, the upper triangular R with RRᵀ = (ZᵀWZ + I)⁻¹. It holds NaN unless that is positive."""
-    k = multipliers.shape[1]
+    k, pace = multipliers.shape[1], int(len(multipliers) > 1)
     upper = np.zeros((k, k))
+    for a in range(k):
+        for b in range(a, k):
+            for i in range(len(codes)):
+                row = np.uint64(i * pace)
+                roots[codes[i], a, b] += multipliers[row, a] * multipliers[row, b] * weight[i]
     for level in range(len(roots)):
         for a in range(k):
             for b in range(a, k):
-                entry = 1.0 if a == b else 0.0
-                for i in range(starts[level], starts[level + 1]):
-                    entry += multipliers[i, a] * multipliers[i, b] * weight[i]
+                entry = roots[level, a, b] + (1.0 if a == b else 0.0)
                 for m in range(a):
                     entry -= upper[m, a] * upper[m, b]
                 upper[a, b] = np.sqrt(entry) if a == b else entry / upper[a, a]

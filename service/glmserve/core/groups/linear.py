@@ -16,12 +16,12 @@ from glmserve.core.groups.descent import Descent
 from glmserve.core.groups.equations import Equations
 from glmserve.core.groups.factors import Ordering
 from glmserve.core.groups.rows import GroupedRows
+from glmserve.core.groups.search import MixedSearch
 from glmserve.core.groups.variances import NEGLIGIBLE, Variances
 from glmserve.core.solvers.factorisation import by_cholesky
 from glmserve.core.solvers.grouped import Grouped
 from glmserve.core.solvers.objective import Objective
 from glmserve.core.solvers.solution import Contributions, Solution
-from glmserve.core.solvers.starts import Start
 
 _TOLERANCE, _TOLERANCE_PER_LEVEL = 1e-10, 1e-9
 _MOST_RESCALINGS = 4
@@ -89,7 +89,7 @@ class _Point:
     def _moves(self) -> Floats:
         variances = self.search.variances
         moves = [variances.mapped(own, self.u) for own in variances.changes(self.factors)]
-        return np.column_stack(moves) / np.sqrt(self.dispersion)
+        return np.asarray(np.column_stack(moves) / np.sqrt(self.dispersion))
 
     @property
     def dispersion_slopes(self) -> Floats:
@@ -108,14 +108,14 @@ class _Point:
         return np.asarray(average + self.search.variances.bend(self.factors, self._slopes))
 
 
-class LinearSearch:
+class LinearSearch(MixedSearch[_Point]):
     def __init__(
         self, terms: Terms, objective: Objective, plain: Solution, dispersion: float | None, is_restricted: bool
     ) -> None:
         """`plain` is the fit without the groupings. Its residuals stand in for the target, which keeps the digits."""
         self._terms, self._plain, self.objective = terms, plain, objective
         self.dispersion, self.is_restricted, self.origin = dispersion, is_restricted, plain.coefficients
-        self.rows = rows = GroupedRows(terms, objective.design, objective.response, objective.response.present)
+        self.rows = rows = GroupedRows(terms, objective.design, objective.response, is_sorted=len(terms.groupings) > 1)
         response, design = rows.response, rows.design
         self.weight = np.ones(rows.n_rows) if response.weight is None else response.weight
         self.variances, self.kept = Variances(rows, self.weight), np.flatnonzero(plain.cholesky.root.any(axis=1))
@@ -123,13 +123,13 @@ class LinearSearch:
         self.df = response.n_rows - n_free * is_restricted
         self._refuse_what_rows_cannot_tell()
         self._residuals = response.y - design.times(self.origin, response.offset)
-        weighted, multipliers = self._residuals * self.weight, self.variances.multipliers
+        weighted = self._residuals if response.weight is None else self._residuals * response.weight
+        multipliers = self.variances.multipliers
         side = design.sums(weighted)
         self.gram = np.block([[design.gram(response.weight), side], [side.T, weighted @ self._residuals]])
         products = design.layout.to_functions(rows.products(multipliers, self.weight).T).T
         self.sums = np.column_stack([products, rows.sums(multipliers, weighted)])
         self.ordering: Ordering | None = None
-        self._point: _Point | None = None
         floored, tolerance = self.variances.is_diagonal, _TOLERANCE + _TOLERANCE_PER_LEVEL * (rows.ends[-1] // 100)
         self._descent = Descent[_Point](
             self._at, self.variances.units, np.ones(len(floored), bool), floored, objective.controls, tolerance
@@ -137,8 +137,10 @@ class LinearSearch:
 
     def _refuse_what_rows_cannot_tell(self) -> None:
         n_rows = self.rows.response.n_rows
-        for own, codes in zip(self.rows.groupings, self.rows.codes, strict=True) if not self.dispersion else ():
-            if (n_effects := np.count_nonzero(np.bincount(codes)) * len(own.functions)) >= n_rows:
+        for own, n_levels in (
+            zip(self.rows.groupings, self.variances.n_present, strict=True) if not self.dispersion else ()
+        ):
+            if (n_effects := n_levels * len(own.functions)) >= n_rows:
                 problem = f"{quote(own.name)} has {n_effects:,} effects for {counted(n_rows, 'row')}"
                 remedy = "Use a coarser grouping, or fewer slopes."
                 raise RefusalError("invalid_data", f"{problem}, so they cannot be told from the noise. {remedy}")
@@ -150,7 +152,6 @@ class LinearSearch:
         return point
 
     def hold(self, earlier: Grouped) -> None:
-        """Keeps the variances of an earlier fit."""
         self._point, self._descent.free[:] = self._at(self.variances.like(earlier, earlier.dispersion or 1)), False
 
     def _first_point(self) -> _Point:
@@ -169,13 +170,23 @@ class LinearSearch:
                 break
         return point
 
-    def __call__(self, objective: Objective, start: Start, earlier: Solution | None) -> Solution:
+    def run(self, objective: Objective) -> None:
         self.objective = objective
-        point = self._descent.run(self._at(self._point.parameters) if self._point else self._first_point())
-        self._point, rows, response = point, self.rows, self.rows.response
+        self._point = self._descent.run(self._at(self._point.parameters) if self._point else self._first_point())
+
+    def solution(self) -> Solution:
+        assert self._point is not None
+        return self._solution(self._point, None)
+
+    def _solution(self, point: _Point, df_slopes: Floats | None) -> Solution:
+        rows, response = self.rows, self.rows.response
         eta = rows.times(point.equations.multipliers, point.u)
-        residuals = self._residuals - rows.design.times(point.step) - eta
-        deviance, edf = total(residuals * residuals, response.weight), [float(np.trace(own)) for own in point.edf]
+        residuals = rows.design.times(-point.step, self._residuals)
+        residuals -= eta
+        deviance, edf = (
+            float(np.einsum("n,n,n->", residuals, residuals, self.weight)),
+            [float(np.trace(own)) for own in point.edf],
+        )
         log_weights = 0.0 if response.prior is None else total(np.log(response.prior), response.frequency)
         groups = Grouped(
             self.variances.effects(point.parameters, point.equations, point.u, point.loadings, edf, point.dispersion),
@@ -183,8 +194,10 @@ class LinearSearch:
             dispersion=point.dispersion,
             log_likelihood=(log_weights - point.value - self.is_restricted * self._log_units(point)) / 2,
             n_variances=len(point.parameters),
+            df_slopes=df_slopes,
         )
         scores = residuals if response.prior is None else residuals * response.prior
+        terms, design = self._terms, self.objective.design
         return replace(
             self._plain,
             coefficients=self.origin + point.step,
@@ -194,7 +207,7 @@ class LinearSearch:
             iterations=self._descent.n_steps,
             information=point.information,
             groups=groups,
-            contributions=lambda: Contributions(self._terms, objective.design, rows.as_given(scores)[None]),
+            contributions=lambda: Contributions(terms, design, rows.as_given(scores)[None]),
         )
 
     def _log_units(self, point: _Point) -> float:
@@ -206,11 +219,11 @@ class LinearSearch:
             result -= float(np.log(penalty.diagonal[penalised] / units[penalised] ** 2).sum())
         return result
 
-    def finished(self, solution: Solution) -> Solution:
+    def finished(self) -> Solution:
         """Adds what Satterthwaite's degrees of freedom need: how the covariance moves with independent errors of one
         standard deviation in the variances and the dispersion."""
-        point, groups = self._point, solution.groups
-        assert point is not None and groups is not None
+        point = self._point
+        assert point is not None
         inner = np.flatnonzero(np.abs(point.parameters) >= NEGLIGIBLE)
         hessian = self._descent.differenced(point, inner) if self.rows.n_rest <= _MOST_DIFFERENCED else point.hessian
         units = self.variances.units(point.parameters)[inner]
@@ -225,7 +238,7 @@ class LinearSearch:
         )
         own = identity * (0 if self.dispersion else np.sqrt(2 / self.df))
         df_slopes = np.concatenate([np.tensordot(errors.T, slopes[inner], 1), own[None]])
-        return replace(solution, groups=replace(groups, df_slopes=df_slopes))
+        return self._solution(point, df_slopes)
 
 
 def _no_noise() -> RefusalError:

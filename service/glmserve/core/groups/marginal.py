@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -12,9 +13,10 @@ from glmserve.core.design.terms import Terms
 from glmserve.core.errors import listing, quote
 from glmserve.core.groups.descent import Descent
 from glmserve.core.groups.factors import Ordering
-from glmserve.core.groups.integrals import by_laplace, by_quadrature, find_mode
-from glmserve.core.groups.integrand import Integrand
+from glmserve.core.groups.integrals import Integral, by_laplace, by_quadrature, find_mode
+from glmserve.core.groups.integrand import Integrand, RowFunction
 from glmserve.core.groups.rows import GroupedRows
+from glmserve.core.groups.search import MixedSearch
 from glmserve.core.groups.variances import NEGLIGIBLE, Variances
 from glmserve.core.solvers.factorisation import by_cholesky
 from glmserve.core.solvers.grouped import Grouped
@@ -22,7 +24,6 @@ from glmserve.core.solvers.objective import NoMaximumError, Objective
 from glmserve.core.solvers.predictors import in_every_row
 from glmserve.core.solvers.rank import NullSpace
 from glmserve.core.solvers.solution import Contributions, Separation, Solution
-from glmserve.core.solvers.starts import Start
 
 _TOLERANCE = 1e-7
 # The nodes are doubled until that would move the fit by less than a hundredth of a standard error.
@@ -43,35 +44,35 @@ class _Point:
         self.search, self.parameters, self.value = search, parameters, np.inf
         integrand, variances, rows = search.integrand, search.variances, search.rows
         self.coefficients, self.theta = np.split(parameters, [len(integrand.start)])
-        self.factors, self.function = variances.factors(self.theta), integrand.at(self.coefficients)
+        self.factors, function = variances.factors(self.theta), integrand.at(self.coefficients)
         start = np.zeros(rows.ends[-1]) if near is None else self._carried_over(near)
         tolerance = _ROUGH_MODE if search.n_nodes else _EXACT_MODE
-        mode = find_mode(rows, self.function, variances.scaled(self.factors), start, search.ordering, tolerance)
+        mode = find_mode(rows, function, variances.scaled(self.factors), start, search.ordering, tolerance)
         if mode is None:
             return
         self.mode, search.ordering = mode, mode.equations.ordering
+        self.deviance, scores, self.slopes = self.integral(function)
+        sums = integrand.design.sum_here(lambda block: integrand.predictors.sums(block, list(scores[:, block.rows])))
+        pull = search.penalty @ self.coefficients
+        self.gradient = np.append(2 * (pull - integrand.predictors.gathered(sums)), variances.packed(self.slopes))
+        if np.isfinite(self.deviance + self.gradient.sum()):
+            self.value = self.deviance + float(self.coefficients @ pull)
+
+    def integral(self, function: RowFunction) -> Integral:
+        """A point keeps no array of rows, since several points are alive at once."""
+        search = self.search
         if search.n_nodes:
-            n_predictors = len(integrand.predictors.members)
-            self.integral = by_quadrature(variances, self.function, mode, n_predictors, search.n_nodes)
-        else:
-            self.integral = by_laplace(variances, self.factors, self.function, mode, search.units[0])
-        if np.isfinite(self.integral.deviance + self.integral.scores.sum()):
-            self.value = self.integral.deviance + self.coefficients @ search.penalty @ self.coefficients
+            n_predictors = len(search.integrand.predictors.members)
+            return by_quadrature(search.variances, function, self.mode, n_predictors, search.n_nodes)
+        return by_laplace(search.variances, self.factors, function, self.mode, search.units[0])
 
     def _carried_over(self, near: "_Point") -> Floats:
         """Where the rows say more than the prior does, the effects stay as they were. Elsewhere u does."""
-        maps = [
+        maps: list[Any] = [
             np.linalg.solve(new, old) if np.abs(new.diagonal()).min() > 1 else np.eye(len(new))
             for new, old in zip(self.factors, near.factors, strict=True)
         ]
         return self.search.variances.mapped(maps, near.mode.u)
-
-    @cached_property
-    def gradient(self) -> Floats:
-        predictors, scores = self.search.integrand.predictors, self.integral.scores
-        sums = self.search.integrand.design.sum_here(lambda block: predictors.sums(block, list(scores[:, block.rows])))
-        own = 2 * (self.search.penalty @ self.coefficients - predictors.gathered(sums))
-        return np.append(own, self.search.variances.packed(self.integral.slopes))
 
     @cached_property
     def at_mode(self) -> tuple[Floats, Floats]:
@@ -79,10 +80,11 @@ class _Point:
         integrand, equations = self.search.integrand, self.mode.equations
         predictors, design, pairs = integrand.predictors, integrand.design, integrand.family.pairs
         joined = [k for k in range(len(predictors.members)) if (0, k) in pairs]
+        function, eta = integrand.at(self.coefficients), self.mode.eta
         weights = np.zeros((len(predictors.members), design.n_rows))
 
         def of_block(block: Block) -> list[Floats]:
-            curvature = self.function(block.rows, self.mode.eta[block.rows]).curvature
+            curvature = function(block.rows, eta[block.rows]).curvature
             for k in joined:
                 weights[k, block.rows] = curvature(0, k)
             return predictors.gram_sums(block, pairs, curvature)
@@ -100,17 +102,17 @@ class _Point:
         moves = np.column_stack([variances.mapped(own, self.mode.u) for own in variances.changes(self.factors)])
         average = moves.T @ (moves - self.mode.equations.solve(moves))
         own = 2 * (self.at_mode[0] + self.search.penalty)
-        return np.asarray(block_diag(own, average + variances.bend(self.factors, self.integral.slopes)))
+        return np.asarray(block_diag(own, average + variances.bend(self.factors, self.slopes)))
 
 
-class MarginalSearch:
+class MarginalSearch(MixedSearch[_Point]):
     def __init__(
         self, terms: Terms, objective: Objective, plain: Solution, dispersion: float | None, estimates_nuisance: bool
     ) -> None:
         """`plain` is the fit without the groupings, which has found any aliased or infinite coefficients."""
         self._terms, self._plain, self._objective = terms, plain, objective
         response = ((plain.separation and objective.without(plain.separation)) or objective).response
-        self.rows = rows = GroupedRows(terms, objective.design, response, response.present)
+        self.rows = rows = GroupedRows(terms, objective.design, response, is_sorted=True)
         self.integrand = integrand = Integrand(terms, rows, plain, dispersion, estimates_nuisance)
         self.units = np.ones(len(integrand.start))
         self.units[: integrand.n_own] = objective.units
@@ -120,7 +122,6 @@ class MarginalSearch:
         self.n_nodes = _NODES[0] if rows.ends[-1] == rows.shapes[0][0] else 0
         self.ordering: Ordering | None = None
         self.penalty = np.zeros((len(integrand.start),) * 2)
-        self._point: _Point | None = None
         none, floored = np.zeros(len(integrand.start), bool), self.variances.is_diagonal
         free = np.append(integrand.free, np.ones(len(floored), bool))
         self._descent = Descent[_Point](
@@ -140,7 +141,6 @@ class MarginalSearch:
         return point
 
     def hold(self, earlier: Grouped) -> None:
-        """Keeps the variances of an earlier fit."""
         self._point = self._valid(np.append(self.integrand.start, self.variances.like(earlier, 1)), None)
         self._descent.free[len(self.units) :] = False
 
@@ -157,17 +157,18 @@ class MarginalSearch:
             point = trial
         return point
 
-    def __call__(self, objective: Objective, start: Start, earlier: Solution | None) -> Solution:
+    def run(self, objective: Objective) -> None:
         self._objective, last, n_own = objective, self._point, self.integrand.n_own
         if objective.penalty is not None:
             _, dispersion = self.integrand.fitted_family(self.integrand.start if last is None else last.coefficients)
             self.penalty[:n_own, :n_own] = objective.penalty.matrix.toarray() / dispersion
-        self._point = point = self._descent.run(
-            self._first_point() if last is None else self._valid(last.parameters, last)
-        )
-        return self._solution(point, point.hessian)
+        self._point = self._descent.run(self._first_point() if last is None else self._valid(last.parameters, last))
 
-    def finished(self, solution: Solution) -> Solution:
+    def solution(self) -> Solution:
+        assert self._point is not None
+        return self._solution(self._point, self._point.hessian)
+
+    def finished(self) -> Solution:
         """With as many nodes as the fit needs, and errors from the Hessian in the variances too."""
         point, free = self._point, self._descent.free
         assert point is not None
@@ -176,9 +177,9 @@ class MarginalSearch:
             finer = self._valid(point.parameters, point)
             inner = by_cholesky(point.hessian, self._inner(point))
             if inner is not None and finer.gradient @ inner.solve(finer.gradient) < _SETTLED:
-                self.n_nodes, point.integral = fewer, point.integral._replace(deviance=finer.integral.deviance)
+                self.n_nodes, point.deviance = fewer, finer.deviance
                 break
-            point = self._descent.run(finer)
+            self._point = point = self._descent.run(finer, point.hessian)
         along = self._inner(point)
         if self.rows.n_rows * max(self.n_nodes, 5) * free.sum() > _MOST_DIFFERENCED:
             along = along[along >= self.integrand.predictors.members[0].span.stop]
@@ -224,8 +225,8 @@ class MarginalSearch:
             self._flat(point), np.copysign(np.inf, point.coefficients - integrand.start), point.coefficients
         )
         (family, dispersion), inner = integrand.fitted_family(limits), self._inner(point)
-        for own in (hessian, point.hessian):  # differences can be too rough where the likelihood is nearly flat
-            information = self._information(point, own) * dispersion
+        for matrix in (hessian, point.hessian):  # differences can be too rough where the likelihood is nearly flat
+            information = self._information(point, matrix) * dispersion
             if cholesky := by_cholesky(penalty.added_to(information) if penalty else information, inner[inner < n_own]):
                 break
         else:
@@ -249,14 +250,18 @@ class MarginalSearch:
             effects,
             rows.as_given(point.mode.eta),
             dispersion=dispersion,
-            log_likelihood=integrand.log_likelihood(point.integral.deviance),
+            log_likelihood=integrand.log_likelihood(point.deviance),
             n_variances=len(point.theta),
         )
         separation, coefficients = self._separation(point), point.coefficients[:n_own]
         given = replace(self._objective, family=family, response=groups.conditional(self._objective.response))
         given = (separation and given.without(separation)) or given
-        scores = point.integral.scores[: len(family.predictors)] * dispersion
-        scores = scores if rows.response.frequency is None else scores / rows.response.frequency
+
+        def contributions() -> Contributions:
+            scores = point.integral(integrand.at(point.coefficients)).scores[: len(family.predictors)] * dispersion
+            scores = scores if rows.response.frequency is None else scores / rows.response.frequency
+            return Contributions(self._terms, self._objective.design, rows.as_given(scores))
+
         return replace(
             self._plain,
             family=family,
@@ -268,5 +273,5 @@ class MarginalSearch:
             separation=separation,
             information=information,
             groups=groups,
-            contributions=lambda: Contributions(self._terms, given.design, rows.as_given(scores)),
+            contributions=contributions,
         )

@@ -11,7 +11,7 @@ from glmserve.core.families.links import Link
 from glmserve.core.families.response import Response
 from glmserve.core.groups import kernels
 from glmserve.core.groups.absorption import Absorption
-from glmserve.core.groups.rows import GroupedRows, unsigned
+from glmserve.core.groups.rows import ONE, GroupedRows, unsigned
 
 # Up to so many effects beside the widest factor's, their equations are taken apart into eigenvectors.
 MOST_EXACT = 500
@@ -26,7 +26,7 @@ def perfectly_fitted(terms: Terms, design: Design, response: Response, link: Lin
     codes = [unsigned(own.codes(design)) for own in terms.groupings]
     counts = np.ones(design.n_rows) if response.frequency is None else response.frequency.copy()
     away = [(response.y != limit).astype(np.float64) for limit in link.limits if np.isfinite(limit)]
-    columns = [np.ones((design.n_rows, 1)), *(own[:, None] for own in away if not own.all())]
+    columns = [ONE, *(own[:, None] for own in away if not own.all())]
     dropped, n_clean, turn = np.zeros(design.n_rows, bool), 0, 0
     while n_clean < len(codes):
         own, size = codes[turn % len(codes)], terms.bases[terms.groupings[turn % len(codes)].basis].size

@@ -1,17 +1,21 @@
-"""A fit's rows, sorted by the widest grouping, so that its effects can be eliminated one level at a time."""
+"""A fit's rows with their groupings, of which the widest is eliminated one level at a time."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from glmserve.core.arrays import Bools, Floats, Ints
+from glmserve.core.arrays import Floats, Ints
+from glmserve.core.design.block import Block
 from glmserve.core.design.design import Design
 from glmserve.core.design.terms import Terms
 from glmserve.core.families.response import Response
 from glmserve.core.groups import kernels
+
+# The multipliers of an intercept: one row stands for all.
+ONE = np.ones((1, 1))
 
 
 class Cells(NamedTuple):
@@ -32,24 +36,26 @@ class GroupedRows:
     The effects of every grouping but the widest are *the rest*.
     """
 
-    def __init__(self, terms: Terms, design: Design, response: Response, present: Bools | None) -> None:
+    def __init__(self, terms: Terms, design: Design, response: Response, *, is_sorted: bool) -> None:
+        """If `is_sorted`, the rows go in order of the widest grouping, whose levels begin at `starts`."""
         shapes = [(terms.bases[own.basis].size, len(own.functions)) for own in terms.groupings]
         self.places = sorted(range(len(shapes)), key=lambda place: -shapes[place][0] * shapes[place][1])
         self.groupings, self.shapes = [terms.groupings[p] for p in self.places], [shapes[p] for p in self.places]
         self.ends = np.cumsum([n_levels * width for n_levels, width in self.shapes]).tolist()
         self.n_rest, self.n_given = self.ends[-1] - self.ends[0], design.n_rows
-        self.order: Ints | None = None if present is None else np.flatnonzero(present)
-        widest = unsigned(self.groupings[0].codes(design))
-        widest, self.starts = widest if self.order is None else widest[self.order], np.zeros(self.shapes[0][0] + 1, int)
-        if not kernels.count_starts(widest, self.starts):
-            kernels.sort_by_level(widest, self.starts, order := np.empty(len(widest), int))
-            self.order = order if self.order is None else self.order[order]
+        self.order: Ints | None = None if response.present is None else np.flatnonzero(response.present)
+        self.starts = np.zeros(self.shapes[0][0] + 1 if is_sorted else 0, int)
+        if is_sorted:
+            widest = unsigned(self.groupings[0].codes(design))
+            widest = widest if self.order is None else widest[self.order]
+            if not kernels.count_starts(widest, self.starts):
+                kernels.sort_by_level(widest, self.starts, order := np.empty(len(widest), int))
+                self.order = order if self.order is None else self.order[order]
         self.design = design if self.order is None else design.take(self.order)
         self.response = response if self.order is None else response.take(self.order)
         self.n_rows = self.design.n_rows
         self.codes = [unsigned(own.codes(self.design)) for own in self.groupings]
-        self.ones = np.ones((self.n_rows, 1))
-        self.multipliers = [own.multipliers(self.design) if own.has_slopes else self.ones for own in self.groupings]
+        self.multipliers = [own.multipliers(self.design) if own.has_slopes else ONE for own in self.groupings]
 
     def split(self, effects: Floats) -> list[Floats]:
         """Views of an array whose first axis is all the effects: for each grouping, levels by functions by the rest."""
@@ -72,19 +78,15 @@ class GroupedRows:
 
     def products(self, multipliers: Sequence[Floats], weight: Floats) -> Floats:
         """ZᵀWX, as effects by the design's stored columns."""
-        pieces = [
-            self.design.group_sums(
-                lambda block, own=own: (
-                    [weight[block.rows]]  # type: ignore[misc]
-                    if own is self.ones
-                    else list(own[block.rows].T * weight[block.rows])
-                ),
-                codes,
-                n_levels,
-            ).swapaxes(0, 1)
-            for codes, own, (n_levels, _) in zip(self.codes, multipliers, self.shapes, strict=True)
-        ]
-        return np.concatenate([own.reshape(-1, own.shape[2]) for own in pieces])
+        pieces = []
+        for codes, own, (n_levels, _) in zip(self.codes, multipliers, self.shapes, strict=True):
+            sums = self.design.group_sums(partial(_weighted, own, weight), codes, n_levels)
+            pieces.append(sums.swapaxes(0, 1).reshape(-1, sums.shape[2]))
+        return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+
+    def in_full(self, multipliers: Floats) -> Floats:
+        """A view with a row for each row."""
+        return np.broadcast_to(multipliers, (self.n_rows, multipliers.shape[1]))
 
     def as_given(self, values: Floats) -> Floats:
         """Values for these rows (the last axis), in the order in which the rows came. An absent row gets 0."""
@@ -107,12 +109,12 @@ class GroupedRows:
     @cached_property
     def cells(self) -> Cells:
         keys = self.codes[0].astype(np.int64)[:, None] * self.n_rest + self.columns
-        order = np.argsort(keys, axis=None, kind="stable")  # quick, since they are nearly in order
+        order = np.argsort(keys, axis=None, kind="stable")
         ordered, of_rows = keys.ravel()[order], np.empty(keys.size, np.intp)
         is_new = np.diff(ordered, prepend=-1) > 0
         of_rows[order] = np.cumsum(is_new) - 1
         levels, columns = np.divmod(ordered[is_new], self.n_rest)
-        return Cells(np.searchsorted(levels, np.arange(len(self.starts))), columns, of_rows.reshape(keys.shape))
+        return Cells(np.searchsorted(levels, np.arange(self.shapes[0][0] + 1)), columns, of_rows.reshape(keys.shape))
 
     def by_cell(self, values: Floats) -> sparse.csr_array:
         """Values that are shaped like `columns`, added up as the widest grouping's levels by the rest."""
@@ -130,3 +132,12 @@ class GroupedRows:
         for join in joins:
             result = result - join.T.tocsr() @ join
         return sparse.csr_array(result)
+
+
+def _weighted(multipliers: Floats, weight: Floats, block: Block) -> list[Floats]:
+    own = weight[block.rows]
+    return (
+        [own]
+        if multipliers is ONE
+        else list((multipliers if len(multipliers) == 1 else multipliers[block.rows]).T * own)
+    )

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.linalg import block_diag, solve_triangular
 
-from glmserve.core.arrays import Bools, Floats
+from glmserve.core.arrays import Bools, Floats, n_distinct
 from glmserve.core.errors import RefusalError, listing, quote
 from glmserve.core.groups.equations import Equations
 from glmserve.core.groups.rows import GroupedRows
@@ -33,21 +33,22 @@ class Variances:
         ]
         self.is_diagonal: Bools = np.concatenate([down == across for down, across in self.entries])
         self._ends = np.cumsum([len(down) for down, _ in self.entries])[:-1]
-        self._n_present = [np.count_nonzero(np.bincount(codes)) for codes in rows.codes]
+        self.n_present = [n_distinct(codes) for codes in rows.codes]
         self._units = [self._unit(place, weight) for place in range(len(rows.groupings))]
         self.multipliers = [_times(own, unit) for own, unit in zip(rows.multipliers, self._units, strict=True)]
 
     def _unit(self, place: int, weight: Floats) -> Floats:
-        grouping, weighted = self.rows.groupings[place], self.rows.multipliers[place] * np.sqrt(weight)[:, None]
-        if self._n_present[place] < 2:
+        grouping, own = self.rows.groupings[place], self.rows.multipliers[place]
+        weighted = own * np.sqrt(weight.sum() if len(own) == 1 else weight[:, None])
+        if self.n_present[place] < 2:
             raise RefusalError("invalid_data", f"{quote(grouping.name)} has one level, which can show no variance.")
         norms = np.sqrt(np.einsum("na,na->a", weighted, weighted))
-        upper = np.linalg.qr(weighted, mode="r") if len(norms) > 1 else np.diag(norms)
+        upper = np.asarray(np.linalg.qr(weighted, mode="r")) if len(norms) > 1 else np.diag(norms)
         if len(upper) < len(norms) or (np.abs(upper.diagonal()) <= _COLLINEAR * norms).any():
             problem = f"The effects of {quote(grouping.name)}, {listing(grouping.functions)}, cannot be told apart"
             raise RefusalError("invalid_data", f"{problem}: a slope's input is constant, or follows from the others.")
         upper = upper if grouping.kind == "correlated" else np.diag(norms)
-        return np.asarray(solve_triangular(upper, np.eye(len(upper))) * np.sqrt(self._n_present[place]))
+        return np.asarray(solve_triangular(upper, np.eye(len(upper))) * np.sqrt(self.n_present[place]))
 
     def like(self, earlier: Grouped, scale: float) -> Floats:
         """The parameters that give an earlier fit's covariances."""
@@ -59,7 +60,7 @@ class Variances:
 
     def start(self) -> Floats:
         """Each effect varies about as much as one row's noise."""
-        sizes = np.sqrt(self.rows.response.n_rows / np.array(self._n_present))
+        sizes = np.sqrt(self.rows.response.n_rows / np.array(self.n_present))
         return self.packed([size * np.eye(width) for size, (_, width) in zip(sizes, self.rows.shapes, strict=True)])
 
     def factors(self, parameters: Floats) -> list[Floats]:

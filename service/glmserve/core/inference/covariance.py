@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Field
 from typing_extensions import TypeAliasType
 
-from glmserve.core.arrays import Bools, Floats, Ints
+from glmserve.core.arrays import Bools, Floats, Ints, n_distinct
 from glmserve.core.design.design import Design
 from glmserve.core.design.terms import Terms
 from glmserve.core.errors import RefusalError, quote
@@ -122,7 +122,7 @@ def _of_clusters(
     """
     present, n_rows = scores.response.present, scores.response.n_rows
     rows, codes = slice(None) if present is None else present, [frame.groups(way)[0] for way in ways]
-    counts = [np.count_nonzero(np.bincount(own[rows])) for own in codes]
+    counts = [n_distinct(own[rows]) for own in codes]
     if min(counts) < 2:
         raise RefusalError(
             "invalid_data", f"{quote(ways[np.argmin(counts)])} has one value, and clusters need at least two."
@@ -132,7 +132,7 @@ def _of_clusters(
         cells, count = codes[chosen[0]], counts[chosen[0]]
         for way in chosen[1:]:
             cells = np.unique(cells.astype(np.int64) * (int(codes[way].max()) + 1) + codes[way], return_inverse=True)[1]
-            count = np.count_nonzero(np.bincount(cells[rows]))
+            count = n_distinct(cells[rows])
         count = min(counts) if is_as_fixest else count
         meat = meat - (-1) ** len(chosen) * count / (count - 1) * scores.meat_of_clusters(cells, int(cells.max()) + 1)
     n_fitted = solution.edf
@@ -147,6 +147,8 @@ def _of_clusters(
 
 
 def _lies_within(levels: Ints, clusters: Ints) -> bool:
+    if np.array_equal(levels, clusters):
+        return True
     homes = np.zeros(int(levels.max()) + 1, clusters.dtype)
     for rows in (slice(4096), slice(None)):  # a few rows are usually enough to show that they do not
         homes[levels[rows]] = clusters[rows]

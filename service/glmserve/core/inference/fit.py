@@ -75,7 +75,7 @@ class Fit(BaseModel):
 
     def critical_value(self, level: float, df: Floats | None = None) -> Floats:
         tail, own = (1 - level) / 2, self.df if df is None else df
-        return -np.asarray(special.ndtri(tail) if own is None else special.stdtrit(own, tail))
+        return -np.asarray(special.ndtri(tail) if own is None else special.stdtrit(own, tail), np.float64)
 
     def p_values(self, statistics: Floats, df: Floats | None = None) -> Floats:
         below, own = -np.abs(statistics), self.df if df is None else df

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from glmserve.core import spill
-from glmserve.core.arrays import Floats, Ints, total
+from glmserve.core.arrays import Bools, Floats, Ints, total
 from glmserve.core.design.columns import design_of_columns
 from glmserve.core.design.design import Design
 from glmserve.core.design.group_plans import with_groupings
@@ -91,7 +91,7 @@ def _weights(response: Response) -> Floats:
     return np.ones(len(response.y)) if response.weight is None else response.weight
 
 
-def _instrumented(terms: Terms, instruments: Instruments) -> Floats:
+def _instrumented(terms: Terms, instruments: Instruments) -> Bools:
     result, spans = np.zeros(terms.layout.n_functions, bool), terms.layout.functions
     for name in instruments.of:
         if name not in spans:
@@ -154,11 +154,8 @@ class _FirstStage:
         return self._cholesky.solve(self._design.sums(*(functions * _weights(self._response))))
 
     def _df(self, second: Solution) -> float:
-        return (
-            self._response.n_rows
-            - self._cholesky.root.shape[1]
-            - (second.groups.n_absorbed + 1 if second.groups else 0)
-        )
+        rank: int = self._cholesky.root.shape[1]
+        return self._response.n_rows - rank - (second.groups.n_absorbed + 1 if second.groups else 0)
 
     def statistic(
         self, shares: Floats, gaps: Floats, second: Solution, terms: Terms, design: Design, frame: Frame, method: Method

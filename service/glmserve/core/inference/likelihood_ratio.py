@@ -25,7 +25,6 @@ def comparable(
 
 def likelihood_ratio(small: Statistics, large: Statistics) -> tuple[float, int]:
     """The statistic, and the difference in the number of parameters."""
-    (inner, outer), (inner_aic, outer_aic) = (
-        np.array([small[key], large[key]], float) for key in ("log_likelihood", "aic")
-    )  # type: ignore[literal-required]
-    return float(np.maximum(2 * (outer - inner), 0)), round(np.nan_to_num((outer_aic - inner_aic) / 2 + outer - inner))
+    gain = np.diff(np.array([small["log_likelihood"], large["log_likelihood"]], np.float64))[0]
+    rise = np.diff(np.array([small["aic"], large["aic"]], np.float64))[0]
+    return float(np.maximum(2 * gain, 0)), round(np.nan_to_num(rise / 2 + gain))

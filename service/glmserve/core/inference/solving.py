@@ -1,6 +1,7 @@
 """Which solver, penalty and tuning a model calls for."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -37,6 +38,9 @@ from glmserve.core.solvers.rank import NullSpace
 from glmserve.core.solvers.smoothness import Reml, constrained, shape_constraints
 from glmserve.core.solvers.solution import Solution, Tuning
 from glmserve.core.solvers.starts import Start, find_start
+
+# A search with groupings keeps its own place from one turn to the next.
+_UNUSED_START = Start(np.empty(0))
 
 
 def solve(terms: Terms, design: Design, frame: Frame, targets: Sequence[Target], method: Method) -> list[Solution]:
@@ -115,11 +119,14 @@ def _iterated(
             plan.tuners = [plan.reml.improve, *plan.tuners, *[rescaled] * (not objective.family.is_smooth)]
         if method.is_wide and plan.objective.penalty is None:
             refuse_separated_levels(terms, objective, target.name)
-        finish = _with_groupings(plan, terms, method, like) if terms.groupings else None
-        objective, solution = iterate(
-            plan.objective, terms.constant, start=plan.start, search=plan.search, tuners=plan.tuners
-        )
-        solution = solution if finish is None or like is not None else finish(solution)
+        if terms.groupings and not terms.absorbs:
+            objective, solution = _mixed(plan, terms, method, like)
+        else:
+            if terms.absorbs and isinstance(plan.objective, GlmObjective):
+                plan.search, plan.start = AbsorbedSearch(terms, plan.objective), _UNUSED_START
+            objective, solution = iterate(
+                plan.objective, terms.constant, start=plan.start, search=plan.search, tuners=plan.tuners
+            )
     except CompleteSeparationError as error:
         raise separated(terms, target, method, error.direction) from None
     except NoMaximumError as error:
@@ -138,15 +145,9 @@ def _unpenalised(predictors: Predictors, objective: Objective, method: Method, l
     return _Plan(objective, search, tuners, start, Tuning(name, objective.controls.trace))
 
 
-def _with_groupings(
-    plan: _Plan, terms: Terms, method: Method, like: Solution | None
-) -> Callable[[Solution], Solution] | None:
-    """Puts a search that knows the groupings in the plan's place, and gives what is left to do after its last turn."""
-    objective, plan.start = plan.objective, Start(np.zeros(plan.objective.n_coefficients))
-    if terms.absorbs:
-        assert isinstance(objective, GlmObjective)
-        plan.search = AbsorbedSearch(terms, objective)
-        return None
+def _mixed(plan: _Plan, terms: Terms, method: Method, like: Solution | None) -> tuple[Objective, Solution]:
+    """θ, the power and the dispersion are found with the variances, so only a smoothness is tuned between fits."""
+    objective = plan.objective
     search: LinearSearch | MarginalSearch
     with progress.stage(0, 0.1):
         if is_least_squares(objective.family) and objective.penalty is None:
@@ -160,8 +161,19 @@ def _with_groupings(
         search.n_nodes *= method.likelihood != "laplace"
     if like is not None and like.groups is not None:
         search.hold(like.groups)
-    plan.search, plan.tuners = search, [] if plan.reml is None else [plan.reml.improve]
-    return search.finished
+
+    def turn(own: Objective, start: Start, earlier: Solution | None) -> Solution:
+        search.run(own)
+        return search.solution()
+
+    with closing(search):
+        with progress.stage(0.1, 0.7):
+            if plan.reml is None:
+                search.run(objective)
+            else:
+                objective, _ = iterate(objective, None, start=_UNUSED_START, search=turn, tuners=[plan.reml.improve])
+        with progress.stage(0.7, 1):
+            return objective, search.finished() if like is None else search.solution()
 
 
 def _shrink(plan: _Plan, shrinker: Shrinker, frame: Frame | None, like: Solution | None) -> None:

@@ -11,10 +11,16 @@ from glmserve.core.arrays import Floats, total
 from glmserve.core.arrays import mean as average
 from glmserve.core.design.block import Block
 from glmserve.core.families.base import TINY, Family
+from glmserve.core.families.gaussian import is_least_squares
 from glmserve.core.families.likelihood import Derivatives
+from glmserve.core.solvers.factorisation import by_cholesky
 from glmserve.core.solvers.objective import Curvature, Objective, Point
+from glmserve.core.solvers.penalty import Penalty
 from glmserve.core.solvers.separation import find_separation
-from glmserve.core.solvers.solution import Separation
+from glmserve.core.solvers.solution import Separation, Solution
+
+# The step of a central difference, in the units of η.
+_DIFFERENCE = 1e-4
 
 
 class _Rows(NamedTuple):
@@ -128,6 +134,31 @@ class GlmObjective(Objective):
             return rows.times(None if precision is None else precision[block.rows])
 
         return of_block
+
+    def for_smoothness(self, solution: Solution, penalty: Penalty) -> tuple[Floats, Floats | None]:
+        """Laplace's approximation has the observed information, which moves with the fit as Xᵀ(h·dW/dη)."""
+        information, family = super().for_smoothness(solution, penalty)[0], self.family
+        if is_least_squares(family) or self.is_bounded:
+            return information, None
+        objective, cholesky = (solution.separation and self.without(solution.separation)) or self, solution.cholesky
+        is_observed = self.step_curvature == "observed"
+        if is_observed and (observed := objective.unpenalised(solution.coefficients, "observed").gram) is not None:
+            information = observed
+            cholesky = by_cholesky(penalty.added_to(observed), np.flatnonzero(cholesky.root.any(axis=1))) or cholesky
+        norms = self.design.squared_norms(cholesky.root, well_conditioned=cholesky.is_well_conditioned)
+        stored, response, step = (
+            self.design.layout.to_stored(solution.coefficients),
+            objective.response,
+            _DIFFERENCE * self.units,
+        )
+
+        def of_block(block: Block) -> list[Floats]:
+            y, eta = response.y[block.rows], objective.eta(block, stored)
+            below, above = (family.row_information(y, eta + shift, observed=is_observed) for shift in (-step, step))
+            slopes = (above - below) * norms(block) / (2 * step)
+            return [block.sums(slopes if response.weight is None else slopes * response.weight[block.rows])]
+
+        return information, self.design.layout.to_functions(self.design.sum(of_block)[0])
 
     def clearance(self, coefficients: Floats) -> float:
         (low, high), eta = self.eta_range, self.etas(coefficients)

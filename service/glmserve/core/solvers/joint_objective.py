@@ -17,9 +17,10 @@ from glmserve.core.families.traits import MEAN
 from glmserve.core.solvers.factorisation import Cholesky, RowWeights, by_cholesky
 from glmserve.core.solvers.limits import LimitSearch
 from glmserve.core.solvers.objective import Curvature, NoMaximumError, Objective, Point
+from glmserve.core.solvers.penalty import Penalty
 from glmserve.core.solvers.predictors import Member, Predictors, in_every_row
 from glmserve.core.solvers.rank import Factoriser, NullSpace, null_space
-from glmserve.core.solvers.solution import Separation
+from glmserve.core.solvers.solution import Separation, Solution
 
 # The curvature that one row gives a log or a logit, roughly.
 _INFORMATION_OF_A_ROW = 0.25
@@ -205,14 +206,19 @@ class JointObjective(Objective):
         squares = map(layout.squares_to_functions, self.design.sum(of_block))
         return np.concatenate([np.abs(own[member.columns]) for own, member in zip(squares, members, strict=True)])
 
-    def determinant_slope(self, coefficients: Floats, root: Floats) -> Floats | None:
+    def for_smoothness(self, solution: Solution, penalty: Penalty) -> tuple[Floats, Floats | None]:
+        information = super().for_smoothness(solution, penalty)[0]
+        if not self.family.is_smooth:
+            return information, None
+        objective = (solution.separation and self.without(solution.separation)) or self
+        return information, objective._determinant_slope(solution.coefficients, solution.cholesky.root)
+
+    def _determinant_slope(self, coefficients: Floats, root: Floats) -> Floats:
         """Xᵀ·tr(C·∂W/∂η), with C the covariance of a row's predictors and W its curvature.
 
         Without it, nothing in the criterion would stop a smooth dispersion from closing in on a few rows.
         """
         family, n = self.family, len(self.predictors.members)
-        if family.is_concave:
-            return None
         arguments, traces = self.arguments(coefficients), np.zeros((n, self.design.n_rows))
         for rows, covariance in self.predictors.covariances(self.design, root):
             own, here = self.response.take(rows), in_rows(arguments, rows)

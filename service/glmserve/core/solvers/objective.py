@@ -16,7 +16,7 @@ from glmserve.core.solvers.controls import Controls
 from glmserve.core.solvers.factorisation import Cholesky
 from glmserve.core.solvers.penalty import Penalty
 from glmserve.core.solvers.rank import Factoriser, NullSpace
-from glmserve.core.solvers.solution import Separation
+from glmserve.core.solvers.solution import Separation, Solution
 
 # A `modified` Hessian is an observed one that had to be made positive. It serves for a step, and for nothing else.
 Curvature = Literal["observed", "expected", "modified"]
@@ -146,9 +146,10 @@ class Objective:
         """A Hessian, or if it curves downwards in some direction, one like it that does not."""
         return gram
 
-    def determinant_slope(self, coefficients: Floats, root: Floats) -> Floats | None:
-        """The gradient of the Hessian's log determinant, whose inverse is root·rootᵀ, where REML is to follow it."""
-        return None
+    def for_smoothness(self, solution: Solution, penalty: Penalty) -> tuple[Floats, Floats | None]:
+        """The information that REML's criterion takes, and the gradient of its penalised log determinant, if any."""
+        assert solution.information is not None
+        return self.convexified(solution.information), None
 
     def room(self, coefficients: Floats, step: Floats) -> float:
         """The multiple of `step` beyond which it should not be followed."""

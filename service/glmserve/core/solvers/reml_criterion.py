@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from glmserve.core.arrays import Floats
-from glmserve.core.families.base import TINY
+from glmserve.core.families.base import TINY, Family
 from glmserve.core.solvers.factorisation import by_cholesky
 from glmserve.core.solvers.objective import Objective
 from glmserve.core.solvers.penalty import Penalty
@@ -50,13 +50,20 @@ class Criterion:
         groups = solution.groups
         dispersion = (groups and groups.dispersion) or dispersion
         self.table, self._mapping, self._dispersion, self._solution = table, mapping, dispersion, solution
-        self._gram = objective.convexified(solution.information)
+        self._gram, self._slope = objective.convexified(solution.information), None
+        if groups is None:
+            self._gram, self._slope = objective.for_smoothness(solution, objective.penalty)
         self._kept = np.flatnonzero(solution.cholesky.root.any(axis=1))
         # At the fit, the score of the data balances the pull of the penalty.
         self._score = objective.penalty.value_and_pull(solution.coefficients)[1]
-        self._slope = None if groups else objective.determinant_slope(solution.coefficients, solution.cholesky.root)
         n_rows = groups.kept(objective.response).n_rows - groups.n_absorbed - 1 if groups else objective.response.n_rows
         self._df_residual = max(n_rows - (len(self._kept) - table.shape[1]), 1)
+        family = objective.family
+        if self._slope is not None and not dispersion and isinstance(family, Family):
+            # The likeliest dispersion, with the penalty counted in the deviance. The two are settled in turn.
+            penalised = solution.deviance + float(solution.coefficients @ self._score)
+            dispersion = family.likely_dispersion(objective.response, penalised, self._df_residual)
+            self._dispersion = dispersion = max(dispersion, _LEAST_SQUARES_SHARE * objective.magnitude / n_rows, TINY)
         # At a known dispersion only the changes in the squares matter, and a family need not say what they are.
         self._least_squares = -np.inf if dispersion else max(_LEAST_SQUARES_SHARE * objective.magnitude, TINY)
 

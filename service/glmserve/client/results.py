@@ -15,6 +15,7 @@ if TYPE_CHECKING:  # the shapes of replies live beside the solver
 
     from glmserve.core.errors import Notice
     from glmserve.core.inference.coefficients import Coefficient
+    from glmserve.core.inference.group_report import RandomEffectFit
     from glmserve.core.inference.statistics import Statistics
     from glmserve.schemas import data, diagnostics, fit
 
@@ -79,6 +80,10 @@ class Model:
     @property
     def thresholds(self) -> "list[Coefficient]":
         return _only(self.reply["fits"]).get("thresholds", [])
+
+    @property
+    def random_effects(self) -> "list[RandomEffectFit]":
+        return _only(self.reply["fits"]).get("random_effects", [])
 
     @property
     def statistics(self) -> "Statistics":

@@ -107,12 +107,13 @@ class FitSpec(Reading):
             raise ValueError("a robust `covariance` does not apply to a ridge or a lasso.")
         if self._is_by_descent and self.penalty and not self.method.can_do_without_a_matrix:
             raise ValueError(f"the {self.penalty.type} `penalty` needs the `direct` solver.")
-        if problem := self.why_not_grouped():
-            raise ValueError(problem)
         return self
 
     def why_not_grouped(self) -> str | None:
-        """What cannot go with absorbed effects, instruments or random effects, as far as those are known yet."""
+        """What cannot go with absorbed effects, instruments or random effects, once the basis is explicit.
+
+        It is no part of validation, since a stored model's spec must stay valid.
+        """
         products = [parts for own in self.basis or () for parts in own.products()]
         is_random = self.is_marginal and any(is_grouping(Plan("", parts, 0)) for parts in products)
         if not (self.absorb or self.instruments or is_random):

@@ -146,7 +146,7 @@ def _check(finding: Finding, model: StoredModel, target: str) -> Check:
         effect=None if finding.effect is None else finite(finding.effect),
         tests=finding.tests,
         remedy=finding.remedy,
-        refit=refit,
+        refit=None if refit is None or refit.why_not_grouped() else refit,
     )
 
 

@@ -20,7 +20,7 @@ from glmserve.core.solvers.solution import Solution
 
 # Staiger and Stock's rule for the F statistic of instruments.
 _WEAK = 10
-_FEW_LEVELS = 10
+_FEW_LEVELS = _FEW_ROWS = 10
 
 
 class RandomEffectFit(TypedDict):
@@ -95,7 +95,11 @@ def level_rows(terms: Terms, grouping: Grouping, effects: LevelEffects, fit: Fit
 
 
 def group_notices(terms: Terms, fit: Fit, solution: Solution, frame: Frame, target: Target) -> list[Notice]:
-    notices = [*_of_dropped_rows(terms, solution, frame, target), *_of_instruments(solution)]
+    notices = [
+        *_of_dropped_rows(terms, solution, frame, target),
+        *_of_instruments(solution),
+        *_of_short_levels(solution, target),
+    ]
     for grouping, own in zip(terms.groupings, fit.effects, strict=True):
         factor = grouping.factor(terms.bases)
         if own.covariance is not None and (problem := _boundary(grouping, own.covariance)):
@@ -140,6 +144,25 @@ def _of_dropped_rows(terms: Terms, solution: Solution, frame: Frame, target: Tar
         )
         notices.append(notice("separation", message, columns=[target.name], rows=frame.row_numbers(groups.separated)))
     return notices
+
+
+def _of_short_levels(solution: Solution, target: Target) -> list[Notice]:
+    """Each effect's error carries over to the weights, and does not average out however many levels there are."""
+    family, groups, response = solution.family, solution.groups, target.response
+    is_binomial = family.target == "event"
+    if groups is None or not groups.n_absorbed or not (is_binomial or "theta" in family.abilities):
+        return []
+    size = (response.total_weight if is_binomial else response.n_rows) / (groups.n_absorbed + 1)
+    if size >= _FEW_ROWS:
+        return []
+    harm = (
+        "weights lie too far from 0, by up to twice"
+        if is_binomial
+        else "estimate of θ is too large, and the errors too small"
+    )
+    remedy = "Use a random effect." if is_binomial else "Use poisson with clusters, or a random effect."
+    message = f"With {size:.3g} rows of {quote(target.name)} for each absorbed effect, the {harm}. {remedy}"
+    return [notice("incidental_parameters", message, columns=[target.name])]
 
 
 def _of_instruments(solution: Solution) -> list[Notice]:

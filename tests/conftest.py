@@ -8,6 +8,7 @@ from glmserve.settings import Settings
 from glmserve.store.database import Database
 from glmserve.workflows.context import Context
 from harness import Server
+from joint.local import Local
 
 
 @pytest.fixture(scope="session")
@@ -35,6 +36,11 @@ def context():
     settings = Settings(store="memory")
     with closing(Database(settings)) as store:
         yield Context(store, settings, store.folder.scratch / "test")
+
+
+@pytest.fixture
+def local(context):
+    return Local(context)
 
 
 @pytest.fixture

@@ -11,6 +11,7 @@ import orjson
 from benchmarks.client import Client, Json, Request, ServerError
 from benchmarks.report import ABSENT, Table, judged
 from benchmarks.server import serve
+from benchmarks.study.group_scenarios import GROUP_MODELS
 from benchmarks.study.joint_scenarios import JOINT_MODELS, JointModel
 from benchmarks.study.scenarios import FAULTS, MODELS, TRIALS, WEIGHTS, Body, Model
 
@@ -151,6 +152,34 @@ def correct_joint_models(client: Client, scale: float) -> Iterator[Table]:
     yield table
 
 
+def correct_group_models(client: Client, scale: float) -> Iterator[Table]:
+    header = [
+        "Model",
+        "Models",
+        "Any `violated`",
+        "Mean slope, of the truth",
+        "Mean SD, of the truth",
+        "Slope's interval",
+    ]
+    table = Table("Rows in groups", "With no effect, the test's size is what the interval misses.", header)
+    for number, model in enumerate(GROUP_MODELS):
+        results = []
+        for replicate in range(max(round(model.n_models * scale), 2)):
+            fitted = post(client, "/fit", model.body(np.random.default_rng([number, replicate])))
+            fit = fitted["fits"]["y"]
+            slope, groups = fit["coefficients"][-1], fit.get("random_effects")
+            deviation = groups[0]["std_deviations"]["intercept"] if groups else np.nan
+            is_covered = slope["lower"] <= model.slope <= slope["upper"]
+            results.append([bool(violations(client, fitted["model_id"])), slope["estimate"], deviation, is_covered])
+        client.delete_created()
+        alarms, slopes, deviations, covered = np.array(results, float).T
+        shares = [slopes.mean() / model.slope if model.slope else np.nan, deviations.mean() / model.deviation]
+        cells = [ABSENT if np.isnan(share) else f"{share:.1%}" for share in shares]
+        rate = judged(f"{alarms.mean():.1%}", alarms.mean() <= MOST_FALSE_ALARMS)
+        table.rows.append([model.name, f"{len(results):,}", rate, *cells, coverage_cell(covered, False)])
+    yield table
+
+
 def planted_faults(client: Client, scale: float) -> Iterator[Table]:
     header = ["Check", "Family", "Fault", *(f"Caught in {n_rows:,} rows" for n_rows in FAULT_SIZES)]
     table = Table("Planted faults", "How often the fault's own check says `violated`.", header)
@@ -193,7 +222,13 @@ def term_tests(client: Client, scale: float) -> Iterator[Table]:
     yield table
 
 
-SECTIONS = {"faults": planted_faults, "correct": correct_models, "joint": correct_joint_models, "terms": term_tests}
+SECTIONS = {
+    "faults": planted_faults,
+    "correct": correct_models,
+    "joint": correct_joint_models,
+    "groups": correct_group_models,
+    "terms": term_tests,
+}
 
 
 def main() -> None:

@@ -44,6 +44,11 @@ BASES = [
     {"type": "radial", "inputs": ["x", "z", "u"], "size": 20, "shrink": True, "by": "h"},
     {"type": "random_effect", "inputs": [G]},
     {
+        "type": "grouped",
+        "inputs": [G],
+        "slopes": [{"type": "linear", **X}, {"type": "categorical", "inputs": ["flag"]}],
+    },
+    {
         "type": "interaction",
         "of": [{"type": "natural_spline", **X, "df": 2}, FACTOR, {"type": "linear", "inputs": ["z"]}],
     },
@@ -179,6 +184,20 @@ def test_links(agrees, link):
 def test_functions(agrees):
     basis = [{"type": "expression", "expression": text} for text in EXPRESSIONS]
     agrees(target="y", basis=basis, penalty={"type": "ridge", "strength": 0.01})
+
+
+def test_absorbed_effects_that_some_rows_cannot_use(agrees):
+    training = TRAINING[(TRAINING.k > 2) == (TRAINING.h == "a")]
+    assert np.isnan(agrees(training, formula="y ~ x + I(k^2) | k + h", family="gamma")).mean() > 0.3
+
+
+@pytest.mark.parametrize("slope", ["poly(x, 2)", "poly(z, 2, raw = TRUE)", "ns(x, 2)", "flag:z"])
+def test_random_slopes_of_any_basis(agrees, slope):
+    agrees(TRAINING.assign(y=TRAINING.y + TRAINING.k * (TRAINING.x + TRAINING.z) ** 2), formula=f"y ~ ({slope} || k)")
+
+
+def test_random_effects_beside_other_parts(agrees):
+    agrees(formula="y ~ x + (x || h) + (1 | k)", family="beta", dispersion_model={"formula": "~ z"})
 
 
 def test_labels_that_are_computed(agrees):

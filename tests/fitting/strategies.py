@@ -35,6 +35,7 @@ _PART = st.one_of(
     _spec("smooth", period=POSITIVE),
     _spec("smooth", _SEVERAL, size=st.just(3)),
     _spec("random_effect", st.sampled_from([["g"], ["x"]])),
+    _spec("grouped", st.just(["g"]), slopes=st.sampled_from([[], [{"type": "linear", "inputs": ["x"]}]])),
     _spec("pca", _SEVERAL, components=st.integers(1, 2)),
 )
 _COMMON = st.one_of(_spec("linear"), _FACTOR)

@@ -40,7 +40,7 @@ def hac(order_by):
         (cluster("(school * room)"), "is arithmetic"),
         (cluster("school:(room + 1)"), "is arithmetic"),
         (cluster("school | room"), "truth values"),
-        ({"formula": "y ~ random_effect(school/room)"}, "random_effect(a:b)"),
+        ({"formula": "y ~ random_effect(school/room)"}, "(1 | a/b)"),
         ({"formula": "y ~ s(school - room, bs = 're')"}, "is arithmetic"),
         ({"formula": "y ~ s(x, by = school + room)"}, "is arithmetic"),
         ({"formula": "y ~ s(school, room, bs = 're')"}, "which of these numbers is the group"),

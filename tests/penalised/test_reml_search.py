@@ -7,19 +7,20 @@ import numpy as np
 import pytest
 
 from glmserve.core.solvers import smoothness
-from glmserve.schemas.fit import FitRequest
+from glmserve.schemas.fit import FitRequest, FitSpec
 from glmserve.tables.json_data import from_json
 from glmserve.workflows.fit import fit
-from penalised.bam_answers import ANSWERS, CASES, FORMULAS, simulated
+from penalised.gam_answers import ANSWERS, CASES, FORMULAS, simulated
 
-BAM = json.loads(ANSWERS.read_text())
-# Here the criterion has two valleys, and `bam` stays in the shallower.
+GAM = json.loads(ANSWERS.read_text())
+# Here the criterion has two valleys, and `gam` stays in the shallower.
 TWO_VALLEYS = ["binomial-curves-0.5-1", "poisson-curves-0.2-1"]
 
 
 @pytest.fixture
 def fitted(context, monkeypatch):
     """Gives the terms' degrees of freedom, with the last working problem's criterion and the `Reml` that tuned it."""
+    monkeypatch.setattr(FitSpec, "is_marginal", False)  # so that a random effect is a penalised term
     begin, improve = smoothness.Reml.__init__, smoothness.Reml.improve
 
     def run(name, shift=0, **changes):
@@ -30,7 +31,10 @@ def fitted(context, monkeypatch):
             reml.logs = reml.logs + shift
 
         def recorded(reml, objective, solution):
-            last[:] = smoothness.Criterion(objective, solution, reml.mapping, reml.table, reml.dispersion), reml
+            last[:] = (
+                smoothness.Criterion(objective, solution, reml.mapping, reml.table, reml.dispersion, reml.is_laplace),
+                reml,
+            )
             return improve(reml, objective, solution)
 
         monkeypatch.setattr(smoothness.Reml, "__init__", shifted)
@@ -45,8 +49,8 @@ def fitted(context, monkeypatch):
 
 
 @pytest.mark.parametrize("name", [name for name in CASES if name not in TWO_VALLEYS])
-def test_degrees_of_freedom_match_bam(fitted, name):
-    assert fitted(name)[0][-len(BAM[name]) :] == pytest.approx(BAM[name], abs=0.01)
+def test_degrees_of_freedom_match_gam(fitted, name):
+    assert fitted(name)[0][-len(GAM[name]) :] == pytest.approx(GAM[name], abs=0.01)
 
 
 @pytest.mark.parametrize("name", [*TWO_VALLEYS, "binomial-both-0.5-1", "poisson-both-0-2", "binomial-curves-0-0"])
@@ -63,7 +67,7 @@ def test_every_start_ends_at_the_lowest_point(fitted, name, family):
 @pytest.mark.parametrize("name", ["binomial-groups-0.5-0", "binomial-groups-0.2-1", "poisson-groups-0-0"])
 @pytest.mark.parametrize("shift", [-6, 4, 12, 18, 25])
 def test_the_variance_of_many_groups_is_found_from_any_start(fitted, name, shift):
-    assert fitted(name, shift)[0][-1:] == pytest.approx(BAM[name], abs=0.02)
+    assert fitted(name, shift)[0][-1:] == pytest.approx(GAM[name], abs=0.02)
 
 
 @pytest.mark.parametrize("family", ["poisson", "gaussian"])

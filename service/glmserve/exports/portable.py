@@ -181,6 +181,10 @@ def _check_effects(fit: Fit, terms: Terms) -> None:
             (own.probes, (n_levels, int(first.probes.size > 0))),
             *([(np.asarray(own.covariance), (width, width))] if grouping.is_random else []),
         ]
+        for crossing in own.crossings:
+            require(0 <= crossing.other < len(fit.effects) and crossing.keys.size, "a crossing names no grouping")
+            n_pairs, other = len(crossing.keys), terms.groupings[crossing.other]
+            shapes += [(crossing.keys, (n_pairs,)), (crossing.covariances, (n_pairs, width, len(other.functions)))]
         is_whole = all(array.shape == shape and np.isfinite(array).all() for array, shape in shapes)
         require(is_whole and own.values.shape == (n_levels, width), "a grouping's `effects` are not whole")
 

@@ -61,6 +61,10 @@ def compare(request: CompareRequest, context: Context) -> Comparison:
     if any(entry.model.spec.covariance.type != "model" for entry in entries):
         message = "These tests take no account of a robust covariance. The `terms` of /diagnostics do."
         notices.append(notice("covariance_ignored", message))
+    is_given = any(basis.kind == "random_effect" for e in entries for basis in e.model.terms.joint.design_bases)
+    if is_given and any(map(_is_mixed, entries)):
+        message = "One likelihood takes some random effects as given, and is not marginal, so AIC cannot rank these."
+        notices.append(notice("not_comparable", message))
     if len(set(map(_scale_of_likelihood, entries))) > 1:
         notices.append(
             notice("not_comparable", "Probabilities and densities are on different scales, so AIC cannot rank these.")
@@ -94,7 +98,7 @@ def _entry(model: StoredModel, name: str, was_named: bool, context: Context) -> 
 
 
 def _is_mixed(entry: _Entry) -> bool:
-    return any(grouping.is_random for grouping in entry.model.terms.groupings)
+    return entry.model.terms.is_mixed
 
 
 def _made_comparable(entry: _Entry, entries: list[_Entry]) -> _Entry:

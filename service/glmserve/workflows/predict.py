@@ -248,6 +248,9 @@ def _notices(name: str, request: PredictRequest, prediction: Prediction, frame: 
     if request.random_effects and _needs_errors(request) and not has_exact_errors(prediction.fit):
         message = "With so many levels, these errors take the errors of different groupings' effects as unrelated."
         notices.append(notice("approximate_errors", message, columns=[name]))
+    if _needs_errors(request) and prediction.terms.absorbs and prediction.fit.robust_root is not None:
+        message = "These errors are robust in the weights. For each level's effect they take the family's own variance."
+        notices.append(notice("approximate_errors", message, columns=[name]))
     if prediction.fit.dispersion is None and (_needs_errors(request) or "variance" in request.include):
         notices.append(
             notice("exact_fit", f"{quote(name)} had no rows left to estimate its errors from.", columns=[name])

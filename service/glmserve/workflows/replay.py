@@ -95,4 +95,5 @@ def subject_of(model: StoredModel, training: Training, target: Target, order_by:
         order_by=order_by,
         order=None if order_by is None else frame.order(order_by),
         seed=seed,
+        has_offset=target.response.offset is not None,
     )

@@ -4,8 +4,9 @@ import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from itertools import combinations_with_replacement, product
+from itertools import accumulate, combinations_with_replacement, product
 from math import comb, prod
+from operator import mul
 from typing import Any, ClassVar, Literal, TypeVar
 
 import numpy as np
@@ -72,6 +73,10 @@ def _n_monomials(n_inputs: int, degree: int, interactions: bool) -> int:
     return comb(n_inputs + degree, n_inputs) - 1 if interactions else n_inputs * degree
 
 
+def _powers(x: Floats, degree: int) -> list[Floats]:
+    return [x**power for power in range(degree + 1)]
+
+
 class Polynomial(Basis):
     centres: ClassVar[bool] = True
     kind: Literal["polynomial"] = "polynomial"
@@ -92,7 +97,7 @@ class Polynomial(Basis):
 
     def evaluate(self, inputs: Sequence[Array], form: Form) -> Floats:
         if form == "raw":
-            tables = [self._powers(index, x) for index, x in enumerate(inputs)]
+            tables = [self._reported(index, _powers(x, self.degree)) for index, x in enumerate(inputs)]
         else:
             pairs = enumerate(zip(self.recurrences, inputs, strict=True))
             tables = [self._adjusted(index, recurrence.values(x)) for index, (recurrence, x) in pairs]
@@ -109,7 +114,9 @@ class Polynomial(Basis):
 
     def describe(self, inputs: Sequence[Value], form: Form) -> list[Described]:
         tables = [
-            self._adjusted(index, own.run(graph.ONE, ((x.node - own.center) / own.spread).__mul__))
+            self._reported(index, list(accumulate([x.node] * self.degree, mul, initial=graph.ONE)))
+            if form == "raw"
+            else self._adjusted(index, own.run(graph.ONE, ((x.node - own.center) / own.spread).__mul__))
             for index, (own, x) in enumerate(zip(self.recurrences, inputs, strict=True))
         ]
         values = []
@@ -123,9 +130,9 @@ class Polynomial(Basis):
     def _passes_through_0(self, form: Form) -> bool:
         return form == "scaled" and not self.is_centred
 
-    def _powers(self, index: int, x: Floats) -> list[Floats]:
-        """The reported functions of one input, from degree 0."""
-        return [x**power for power in range(self.degree + 1)]
+    def _reported(self, index: int, powers: list[Series]) -> list[Series]:
+        """The reported functions of one input, from its powers, which begin at 0."""
+        return powers
 
     def _adjusted(self, index: int, orthogonal: list[Series]) -> list[Series]:
         """The conditioned functions of one input, from its orthogonal polynomials."""
@@ -190,12 +197,12 @@ class CentredPolynomial(Polynomial):
         sums = np.zeros((2, len(plain.inputs), plain.degree + 1))
         for index, (recurrence, x) in enumerate(zip(plain.recurrences, plain.read(frame), strict=True)):
             for rows in row_blocks(frame.n_rows):
-                sums[:, index] += np.array([plain._powers(index, x[rows]), recurrence.values(x[rows])]) @ weight[rows]
+                sums[:, index] += np.array([_powers(x[rows], plain.degree), recurrence.values(x[rows])]) @ weight[rows]
         means, offsets = (sums[:, :, 1:] / weight.sum()).tolist()
         return cls(**plain.model_dump(exclude={"kind"}), means=means, offsets=offsets)
 
-    def _powers(self, index: int, x: Floats) -> list[Floats]:
-        return _less(super()._powers(index, x), self.means[index])
+    def _reported(self, index: int, powers: list[Series]) -> list[Series]:
+        return _less(powers, self.means[index])
 
     def _adjusted(self, index: int, orthogonal: list[Series]) -> list[Series]:
         return _less(orthogonal, self.offsets[index])

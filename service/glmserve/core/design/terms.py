@@ -85,6 +85,10 @@ class Terms(BaseModel):
         return [basis for place, basis in enumerate(self.bases) if place in used]
 
     @property
+    def is_mixed(self) -> bool:
+        return any(grouping.is_random for grouping in self.groupings)
+
+    @property
     def absorbs(self) -> bool:
         """The intercept then only helps to condition the design, and is not reported."""
         return any(not grouping.is_random for grouping in self.groupings)

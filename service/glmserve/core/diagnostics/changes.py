@@ -6,6 +6,7 @@ from typing import Any
 from glmserve.core.design.group_plans import is_grouping
 from glmserve.core.design.terms import Plan
 from glmserve.core.diagnostics.subject import Subject
+from glmserve.core.inference.covariance import lies_within
 
 
 def basis_of(plans: Sequence[Plan]) -> list[dict[str, Any]]:
@@ -23,16 +24,18 @@ def fixed_plans(plans: Sequence[Plan]) -> list[Plan]:
     return [plan for plan in plans if not is_grouping(plan)]
 
 
-def by_coarsest_grouping(subject: Subject) -> dict[str, Any]:
-    """Clusters that hold whole random groups, or those of the first absorbed factor."""
-    terms = subject.terms
-    grouping = min(terms.groupings, key=lambda own: terms.bases[own.basis].size * own.is_random)
-    return {"covariance": {"type": "cluster", "by": grouping.factor(terms.bases)}}
+def clustered(subject: Subject) -> dict[str, Any] | None:
+    """By the first absorbed factor, or by a random grouping that holds all the others, if there is one."""
+    terms, design = subject.terms, subject.design
+    coarsest = min(terms.groupings, key=lambda own: terms.bases[own.basis].size * own.is_random)
+    if not all(lies_within(own.codes(design), coarsest.codes(design)) for own in terms.groupings if own.is_random):
+        return None
+    return {"covariance": {"type": "cluster", "by": coarsest.factor(terms.bases)}}
 
 
-def robust_covariance(subject: Subject) -> tuple[str, dict[str, Any]]:
+def robust_covariance(subject: Subject) -> tuple[str, dict[str, Any] | None]:
     """The best that the model can take for unequal variances, with its name."""
-    if any(grouping.is_random for grouping in subject.terms.groupings):
-        return "cluster", by_coarsest_grouping(subject)
-    name = "HC1" if subject.terms.absorbs or subject.method.instruments else "HC3"
+    if subject.terms.is_mixed:
+        return "cluster", clustered(subject)
+    name = "HC3" if subject.is_plain else "HC1"
     return name, {"covariance": {"type": name}}

@@ -30,13 +30,12 @@ NAMES = (
 # A fault early in this list can set off the later checks, so it is the one to mend first.
 _URGENCY = ("collinearity", "influence", "linearity", "link", "dispersion", "zero_inflation", "independence")
 _GRAVITY = ("not_applicable", "ok", "caution", "violated")
-_LEAST_DF = 3
+_LEAST_DF, _LEAST_ROWS, _MOST_SHARE = 3, 10, 0.4
 
 
 def run_checks(subject: Subject, inflation: Inflation) -> dict[str, Finding]:
     least_squares = is_least_squares(subject.family) and not (subject.is_penalised or subject.fit.is_wide)
-    least_squares &= not (subject.terms.groupings or subject.method.instruments)
-    is_mixed = any(grouping.is_random for grouping in subject.terms.groupings)
+    least_squares &= subject.is_plain
     if reason := _why_not(subject):
         found = {name: Finding("not_applicable", reason) for name in NAMES} | {"uniqueness": uniqueness(subject)}
         if not subject.fit.is_wide:
@@ -45,7 +44,7 @@ def run_checks(subject: Subject, inflation: Inflation) -> dict[str, Finding]:
             found[name].tests = dict.fromkeys(tests, test(np.nan, [], np.nan))
         if least_squares and subject.response.n_rows <= MOST_FOR_SHAPIRO:
             found["distribution"].tests["shapiro_wilk"] = test(np.nan, [], np.nan)
-        return found | ({"random_effects": Finding("not_applicable", reason)} if is_mixed else {})
+        return found | ({"random_effects": Finding("not_applicable", reason)} if subject.terms.is_mixed else {})
 
     found = {"collinearity": inflation.collinearity(), "uniqueness": uniqueness(subject)}
     results = classical.classical_tests(subject) if least_squares else {}
@@ -60,14 +59,32 @@ def run_checks(subject: Subject, inflation: Inflation) -> dict[str, Finding]:
     else:
         reason = "This check takes the inputs as unrelated to the errors, which an instrumented one is not."
         found |= {name: Finding("not_applicable", reason) for name in ("linearity", "link", "influence")}
+    drawn = subject.with_drawn_effects()
     found |= {
         "independence": independence(subject, named("independence")),
-        "constant_variance": constant_variance(subject, named("constant_variance")),
-        "distribution": distribution(subject, named("distribution")),
+        "constant_variance": constant_variance(drawn, named("constant_variance")),
+        "distribution": distribution(drawn, named("distribution")),
         "dispersion": dispersion(subject),
-        "zero_inflation": zero_inflation(subject),
+        "zero_inflation": zero_inflation(drawn),
     }
-    return {name: found[name] for name in NAMES} | ({"random_effects": random_effects(subject)} if is_mixed else {})
+    if _is_bent_by_effects(subject):
+        reason = "With so few rows for each effect, the residuals are too bent by the fit to show this."
+        found |= {
+            name: Finding("not_applicable", reason) for name in ("constant_variance", "distribution", "zero_inflation")
+        }
+    return {name: found[name] for name in NAMES} | (
+        {"random_effects": random_effects(subject)} if subject.terms.is_mixed else {}
+    )
+
+
+def _is_bent_by_effects(subject: Subject) -> bool:
+    """Outside least squares, a draw of the effects' errors is too rough for absorbed effects, for random ones that
+    take most of a row each, and where the groupings' errors cannot be drawn together."""
+    effects, share = subject.fit.effects, subject.edf / subject.response.n_rows
+    if not effects or is_least_squares(subject.family):
+        return False
+    is_rough = subject.terms.absorbs or any(own.crossings for own in effects)
+    return share > (1 / _LEAST_ROWS if is_rough else _MOST_SHARE)
 
 
 def _why_not(subject: Subject) -> str | None:

@@ -72,8 +72,8 @@ def distribution(subject: Subject, tests: dict[str, Test]) -> Finding:
     if subject.family.has_classes:
         other = None
     elif np.isin(subject.response.y, (0, 1)).all():
-        other = "binomial" if subject.response.offset is None else None
-    elif skewness > 0.3 and subject.response.offset is None:
+        other = "binomial" if not subject.has_offset else None
+    elif skewness > 0.3 and not subject.has_offset:
         lowest = subject.response.y.min()
         other = {
             "gaussian": "gamma" if lowest > 0 else "tweedie" if lowest == 0 else None,
@@ -83,7 +83,7 @@ def distribution(subject: Subject, tests: dict[str, Test]) -> Finding:
         other = "gamma"
     if other is None and family == "gaussian" and kurtosis > 0 and "tails" in shape:
         other = "student_t"
-    if other is None:
+    if other is None or subject.method.instruments or (subject.terms.absorbs and other == "student_t"):
         return Finding(
             verdict, message, gap, tests, "Mend any other fault first. Then look for outliers, or try another family."
         )

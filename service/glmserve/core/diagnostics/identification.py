@@ -96,7 +96,9 @@ class Inflation:
         if p_values[spare] < CAUTION_BELOW:
             remedy = "Each of these terms still adds to the fit, so keep them, and read their weights together."
             return Finding("caution", message, finite(worst), remedy=remedy)
-        remedy = f"Drop {quote(spare)}, which adds nothing to the rest, or use a ridge `penalty`."
+        remedy = (
+            f"Drop {quote(spare)}, which adds nothing to the rest{', or use a ridge `penalty`' * subject.is_plain}."
+        )
         return Finding(verdict, message, finite(worst), {}, remedy, _dropping(subject, [spare]))
 
 
@@ -121,7 +123,7 @@ def _aliased(subject: Subject) -> Finding:
         message = "Some weights cannot be told apart in the rows that inform their part. The fit's warning names them."
         return Finding("caution", message, remedy="Merge levels, or drop the term from that part.")
     relations, dropped = null.vectors * np.where(null.sizes > 0, null.sizes, 1)[:, None], list[str]()
-    for name in reversed([plan.name for plan in subject.plans]):
+    for name in reversed([plan.name for plan in subject.plans if plan.name in layout.functions]):
         own = relations[layout.functions[name]]
         if 0 < len(own) <= own.shape[1] and np.isfinite(subject.fit.estimates[layout.functions[name]]).all():
             _, values, rotation = np.linalg.svd(own)

@@ -1,9 +1,11 @@
 """Whether one row's error says something about the next row's."""
 
+from typing import Any
+
 import numpy as np
 
 from glmserve.core.arrays import Floats
-from glmserve.core.diagnostics.changes import by_coarsest_grouping
+from glmserve.core.diagnostics.changes import clustered
 from glmserve.core.diagnostics.check import Finding, Test, chi_squared, judge
 from glmserve.core.diagnostics.subject import Subject
 from glmserve.core.errors import quote
@@ -54,17 +56,15 @@ def independence(subject: Subject, tests: dict[str, Test]) -> Finding:
             return Finding(verdict, message, rho, tests).allowed_for("cluster")
         message += " That holds across clusters too."
     hac = {"type": "HAC", "lags": lags, "order_by": subject.order_by}
-    change = by_coarsest_grouping(subject) if subject.groups and covariance.type != "cluster" else {"covariance": hac}
-    return Finding(
-        verdict,
-        f"{message} The rows hold {'less' if rho > 0 else 'more'} information than their number suggests, so the "
-        "standard errors are wrong.",
-        rho,
-        tests,
-        "Use a HAC covariance, or a cluster covariance if the rows come in groups. A missing trend or season can "
-        "also cause this.",
-        change,
-    )
+    change: dict[str, Any] | None = {"covariance": hac}
+    remedy = "Use a HAC covariance, or a cluster covariance if the rows come in groups."
+    if subject.terms.is_mixed or (subject.terms.absorbs and covariance.type != "cluster"):
+        change = clustered(subject) if covariance.type != "cluster" else None
+        remedy = "Cluster by the grouping, or" if change else "With these groupings no covariance can allow for it, so"
+        remedy += " give each group a slope in time."
+    message += f" The rows hold {'less' if rho > 0 else 'more'} information than their number suggests, so the standard"
+    remedy += " A missing trend or season can also cause this."
+    return Finding(verdict, f"{message} errors are wrong.", rho, tests, remedy, change)
 
 
 def _is_sorted_by_target(subject: Subject) -> bool:

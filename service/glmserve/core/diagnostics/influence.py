@@ -17,7 +17,7 @@ _MOST_OF_THE_NOISE = 0.3
 
 def row_measures(subject: Subject) -> dict[str, Floats]:
     residuals, leverage, scale = subject.residuals, subject.leverage, subject.fit.scale
-    is_hidden = subject.method.instruments is not None
+    is_hidden = not subject.has_leverage
     standard = residuals.normalised if np.isnan(residuals.deviance).all() else residuals.deviance
     return {
         "fitted": residuals.fitted,
@@ -32,6 +32,10 @@ def row_measures(subject: Subject) -> dict[str, Floats]:
 
 
 def influence(subject: Subject) -> Finding:
+    if not subject.has_leverage:
+        return Finding(
+            "not_applicable", "With instruments, or several absorbed factors of many levels, rows have no leverage."
+        )
     # An outlier inflates Pearson's dispersion, so only as much overdispersion counts as the deviance also shows.
     by_deviance = (subject.statistics["deviance"] or 0) / subject.df_residual
     dispersion = (

@@ -68,6 +68,8 @@ class JointSubject(Subject):
         return result
 
     def cooks_distances(self, dispersion: float) -> Floats:
+        if self.groups is not None:
+            return super().cooks_distances(dispersion)
         return np.where(self.leverage < 1, self._moves / (1 - self.leverage) ** 2 / (dispersion * self.edf), np.nan)
 
     @property

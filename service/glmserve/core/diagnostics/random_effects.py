@@ -6,7 +6,7 @@ from glmserve.core.diagnostics.check import Finding, judge, p_of
 from glmserve.core.diagnostics.distribution import PRACTICAL_GAP, Shape
 from glmserve.core.diagnostics.subject import SAMPLE_ROWS, Subject
 from glmserve.core.errors import quote
-from glmserve.core.inference.group_report import level_errors, levels_of
+from glmserve.core.inference.group_report import levels_of
 
 _LEAST_LEVELS = 8
 
@@ -14,11 +14,11 @@ _LEAST_LEVELS = 8
 def random_effects(subject: Subject) -> Finding:
     """Each estimate is shrunk, and by how much depends on its level's rows. With a draw of its own error added, it is
     a draw of the effect itself."""
-    generator, shapes = np.random.default_rng([subject.seed, 0xEFFEC7]), []
-    for grouping, own in zip(subject.terms.groupings, subject.fit.effects, strict=True):
-        drawn = own.values + level_errors(own, subject.fit, given_coefficients=True) * generator.normal(
-            size=own.values.shape
-        )
+    shapes = []
+    for grouping, own, errors in zip(
+        subject.terms.groupings, subject.fit.effects, subject.errors_of_effects, strict=True
+    ):
+        drawn = own.values + errors
         for place in np.flatnonzero(np.asarray(own.covariance).diagonal()) if len(drawn) >= _LEAST_LEVELS else ():
             shapes.append(
                 (Shape.of(drawn[:: len(drawn) // SAMPLE_ROWS + 1, place]), grouping, own.values[:, place], place)

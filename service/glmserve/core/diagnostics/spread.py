@@ -35,6 +35,8 @@ def constant_variance(subject: Subject, tests: dict[str, Test]) -> Finding:
     explained = float(np.sum((root.T @ sample.design.sums(excess)) ** 2))
     by_terms = chi_squared(explained / noise, subject.rank - (subject.terms.constant is not None))
     eta = sample.residuals.eta
+    if subject.drawn is not None and subject.terms.absorbs:  # these effects have no distribution that a draw could keep
+        eta = eta - subject.drawn[sample.rows]
     trend = np.array(
         [np.ones(n_rows), (eta - eta.mean()) / (np.ptp(eta) or 1), standardized_powers(eta)[0].clip(max=9)]
     ).T
@@ -62,8 +64,7 @@ def constant_variance(subject: Subject, tests: dict[str, Test]) -> Finding:
             if change
             else found
         )
-    is_mixed = any(grouping.is_random for grouping in subject.terms.groupings)
-    if change and (isinstance(subject.family, Likelihood) or is_mixed):
+    if change and (isinstance(subject.family, Likelihood) or subject.terms.is_mixed):
         message += " The standard errors and the prediction intervals are wrong."
         return Finding(verdict, message, effect, tests, "Give the `dispersion_model` the terms of the mean.", change)
     for_intervals = "add a `dispersion_model`" if change else "give `weights` or a family whose variance fits"

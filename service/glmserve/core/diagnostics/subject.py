@@ -1,6 +1,6 @@
 """A fit together with its training rows: what every check looks at."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -14,8 +14,9 @@ from glmserve.core.families.base import Family
 from glmserve.core.families.registry import AnyFamily
 from glmserve.core.families.response import Response
 from glmserve.core.frame import Frame
-from glmserve.core.inference.effects_in_rows import EffectsInRows
+from glmserve.core.inference.effects_in_rows import EffectsInRows, has_exact_errors
 from glmserve.core.inference.fit import Fit
+from glmserve.core.inference.group_report import drawn_errors
 from glmserve.core.inference.method import Method
 from glmserve.core.inference.statistics import Statistics
 from glmserve.core.solvers.predictors import Member, Predictors
@@ -24,6 +25,7 @@ from glmserve.core.solvers.sampling import spread_rows
 # A departure of practical size is plain in this many rows, so the costlier checks look at no more.
 SAMPLE_ROWS = 50_000
 _SAMPLE_VALUES = 1_000_000
+_DIFFERENCE = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +58,8 @@ class Subject:
     order: Ints | None = None
     seed: int = 0
     lead: int = 0  # which predictor is being looked at
+    has_offset: bool = False  # of the model's own
+    drawn: Floats | None = None  # errors that have been added to the effects in each row
     n_views: int = 1  # how many are looked at in turn
 
     @cached_property
@@ -110,7 +114,49 @@ class Subject:
 
     @property
     def variance_of_groups(self) -> Floats | float:
-        return 0.0 if self.groups is None else self.groups.added_variance(self.fit.root, 1.0)
+        return 0.0 if self.groups is None or self.drawn is not None else self.groups.added_variance(self.fit.root, 1.0)
+
+    @cached_property
+    def errors_of_effects(self) -> list[Floats]:
+        return drawn_errors(self.fit, np.random.default_rng([self.seed, 0xEFFEC7]))
+
+    def with_drawn_effects(self) -> "Subject":
+        """Residuals from estimated effects are too small, and tied to each other and to the fitted values. With a draw
+        of the effects' own errors added, they are distributed as the true errors are."""
+        if self.groups is None:
+            return self
+        drawn = self.groups.total(self.errors_of_effects) + self._skew()
+        return replace(
+            self, response=replace(self.response, offset=np.asarray(self.response.offset) + drawn), drawn=drawn
+        )
+
+    def _skew(self) -> Floats:
+        """Cornish and Fisher's correction to a normal draw e of variance v is -v·T(e² + 2v)/6, where T is the
+        likelihood's third derivative. It is made for each intercept."""
+        result = np.zeros(self.design.n_rows)
+        if not self.family.link.is_unit_free:
+            return result
+        below, above = (
+            replace(self, response=replace(self.response, offset=np.asarray(self.response.offset) + shift)).residuals
+            for shift in (-_DIFFERENCE, _DIFFERENCE)
+        )
+        bends = (above.working.information - below.working.information) / (2 * _DIFFERENCE * self.fit.scale)
+        for grouping, own, errors in zip(self.terms.groupings, self.fit.effects, self.errors_of_effects, strict=True):
+            if not grouping.has_slopes:
+                codes, variances = grouping.codes(self.design), own.variances[:, 0, 0] * self.fit.scale
+                third = np.bincount(codes, self.response.counted(slice(None), bends), len(variances))
+                result -= (variances * third * (errors[:, 0] ** 2 + 2 * variances) / 6)[codes]
+        return result
+
+    @property
+    def has_leverage(self) -> bool:
+        """Instruments give no hat matrix, and that of several wide absorbed factors would cost too much."""
+        return self.method.instruments is None and has_exact_errors(self.fit)
+
+    @property
+    def is_plain(self) -> bool:
+        """Without groupings or instruments, and so open to a penalty, and to any covariance or family."""
+        return not (self.terms.groupings or self.method.instruments)
 
     @property
     def df_residual(self) -> float:
@@ -135,15 +181,18 @@ class Subject:
     @cached_property
     def leverage(self) -> Floats:
         """Of one copy of each row."""
-        if self.method.instruments is not None:  # it has no hat matrix, so every row counts as an average one
-            return np.full(self.design.n_rows, self.edf / self.response.n_rows)
+        if not self.has_leverage:  # every row then counts as an average one
+            return np.full(self.design.n_rows, (self.edf if self.drawn is None else self.rank) / self.response.n_rows)
         leverage = (self._eta_and_norms[1] + self.variance_of_groups) * self.residuals.working.information
         leverage[leverage > 1 - 1e-9] = 1
         return np.full(len(leverage), np.nan) if self.fit.is_wide else np.asarray(leverage)
 
     def cooks_distances(self, dispersion: float) -> Floats:
-        """NaN where the leverage is 1."""
+        """NaN where the leverage is 1. With groupings, it is of the coefficients alone."""
         leverage = self.leverage
+        if self.groups is not None and self.has_leverage:
+            moves = self.residuals.working.score**2 * self.groups.within_norms(self.fit.root) / max(self.rank, 1)
+            return np.where(leverage < 1, moves / (1 - leverage) ** 2 / dispersion, np.nan)
         distances = self.residuals.pearson / (1 - leverage)
         distances *= distances
         distances *= leverage

@@ -95,7 +95,15 @@ def read_formula(
             raise node.mistake("each side of the second '~' lists terms, as in y ~ x | w ~ z1 + z2.")
     roles = [*roles, *factors, *(name for own in (first, second) if own for name in own.variables)]
     formula = _with_right_side(right, targets, trials, columns, roles, limits)
+    sides_terms = [own.terms for own in (formula, second) if own]
+    for term in first.terms if first and instrumented else ():
+        if any(_signature(term) == _signature(other) for own in sides_terms for other in own):
+            raise (instrumented or tree).mistake("an instrumented term stands only here: y ~ x | w ~ z.")
     return replace(formula, absorbed=factors, instrumented=first, instruments=second)
+
+
+def _signature(term: list[Atom]) -> set[str]:
+    return {repr(atom.variables if isinstance(atom, Unsettled) else atom) for atom in term}
 
 
 def right_side(source: str) -> str:

@@ -54,7 +54,11 @@ class _Point(NamedTuple):
 
 
 class AbsorbedSearch:
-    """The intercept stays at its start, since the effects can stand for it."""
+    """The intercept stays at its start, since the effects can stand for it.
+
+    Each step projects the functions and the working residual on the effects. The residual takes the intercept's place
+    among them, at index 0, so that a model of three inputs fills one vector instruction.
+    """
 
     def __init__(self, terms: Terms, objective: GlmObjective) -> None:
         self._terms, self._whole, self._objective = terms, objective, objective
@@ -147,7 +151,6 @@ class AbsorbedSearch:
         return _Point(coefficients, effects, loss, deviance, pearson, sums, gram, scores, weight, eta)
 
     def _project(self, point: _Point, is_linear: bool) -> Projection:
-        """Of the working residual, which takes the intercept's place, and of each other function."""
         rows, is_known = self._rows, self._loadings is not None
         if self._absorption is None or not is_linear:
             self._absorption = Absorption(rows, point.weight, self._absorption)
@@ -204,7 +207,15 @@ class AbsorbedSearch:
         arrays = map(rows.split, (values, loadings, variances[:, None], shared, probes))
         ranks[0] -= 1  # the intercept has been counted
         effects = [
-            LevelEffects(values=v, loadings=a, variances=c, shared=s, probes=p[:, 0], edf=rank)
+            LevelEffects(
+                values=v,
+                loadings=a,
+                variances=c,
+                shared=s,
+                probes=p[:, 0],
+                n_levels=int(np.isfinite(v).sum()),
+                edf=rank,
+            )
             for v, a, c, s, p, rank in zip(*arrays, ranks, strict=True)
         ]
         effects = [effects[place] for place in np.argsort(rows.places)]

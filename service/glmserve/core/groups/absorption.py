@@ -98,17 +98,18 @@ class Absorption:
     def _improve(self, rest: Floats, left: Floats, means: Floats, tolerances: Floats) -> None:
         """Conjugate gradients, in place. `left` is the equations' gap, and `means` are minus the widest effects."""
         start, direction, before = rest.copy(), np.zeros(rest.shape), np.full(4, np.inf)
-        scratch, due = np.zeros(means.shape), _PATIENCE
+        scratch, is_factorised = np.zeros(means.shape), False
         for step in range(_MOST_STEPS):
-            if step == due:
-                due, before = self._factorise_if_due(step), before if self._goes_on(step) else np.full(4, np.inf)
+            if step >= _PATIENCE and not is_factorised and step >= self._steps_worth_a_factor:
+                self._factorise()
+                is_factorised, before = True, np.full(4, np.inf)  # the directions begin afresh
             pointer = self._preconditioned(left)
             size = np.einsum("ij,ij->j", left, pointer)
             if not (is_open := size > tolerances).any():
                 break
             direction = (pointer + direction * np.divide(size, before, out=np.zeros(4), where=is_open)) * is_open
             scratch.fill(0)
-            moved = self._product(direction, scratch) if step < _PATIENCE else self._quick_product(direction)
+            moved = self._product(direction, scratch) if step < _PATIENCE else self.matrix @ direction
             bend = np.einsum("ij,ij->j", direction, moved)
             length = np.divide(size, bend, out=np.zeros(4), where=bend > 0)
             rest += direction * length
@@ -121,28 +122,19 @@ class Absorption:
         if step:
             self._product(rest - start, means)
 
-    def _quick_product(self, vectors: Floats) -> Floats:
-        return np.asarray(self.matrix @ vectors)
-
     @cached_property
     def _ordering(self) -> Ordering:
         return Ordering.of(self.matrix)
 
+    @cached_property
     def _steps_worth_a_factor(self) -> float:
         return (
             self._ordering.work / (_MULTIPLICATIONS_PER_ENTRY * self.matrix.nnz + 1) if self._ordering.fits else np.inf
         )
 
-    def _goes_on(self, step: int) -> bool:
-        return step < self._steps_worth_a_factor()
-
-    def _factorise_if_due(self, step: int) -> int:
-        """Gives the step at which to ask again."""
-        if self._goes_on(step):
-            return int(min(self._steps_worth_a_factor() + 1, _MOST_STEPS))
+    def _factorise(self) -> None:
         ridge = np.where(self._scales > 0, _RIDGE * self.totals[self.n_widest :], 1 + self.totals.max())
         self._factor = self._ordering.factorised(sparse.csr_array(self.matrix + sparse.diags_array(ridge)))
-        return -1
 
     def _preconditioned(self, left: Floats) -> Floats:
         return left * self._scales[:, None] if self._factor is None else self._factor.solve(left)

@@ -41,7 +41,10 @@ Point = TypeVar("Point", bound=Trial)
 
 @dataclass
 class Descent(Generic[Point]):
-    """`at` is given the point from which the search comes. Parameters that are `floored` keep away from 0."""
+    """`at` is given the point from which the search comes. Parameters that are `floored` keep away from 0.
+
+    When a step disappoints, `sharpened` may make the criterion more exact, and give the point under that.
+    """
 
     at: Callable[[Floats, Point], Point]
     units: Callable[[Floats], Floats]
@@ -49,6 +52,7 @@ class Descent(Generic[Point]):
     floored: Bools
     controls: Controls
     tolerance: float
+    sharpened: Callable[[Point], Point | None] = lambda point: None
     n_steps: int = 0
 
     def run(self, point: Point, hessian: Floats | None = None) -> Point:
@@ -63,7 +67,12 @@ class Descent(Generic[Point]):
             progress.converging(first, decrement, self.tolerance)
             if decrement <= (self.controls.tolerance or self.tolerance) and not is_escape:
                 return point
-            if (following := self._along(point, step, decrement, units)) is None:
+            following, is_whole = self._along(point, step, decrement, units)
+            if not is_whole and (finer := self.sharpened(point)) is not None:
+                point = finer
+                history.clear()
+                continue
+            if following is None:
                 if not history and decrement < _CLOSE_ENOUGH:
                     return point
                 if not history and hessian is point.hessian:
@@ -80,7 +89,9 @@ class Descent(Generic[Point]):
             point = following
         raise self.controls.not_converged("the variances were still moving", "Try fewer random slopes, or fewer terms.")
 
-    def _along(self, point: Point, step: Floats, decrement: float, units: Floats) -> Point | None:
+    def _along(self, point: Point, step: Floats, decrement: float, units: Floats) -> tuple[Point | None, bool]:
+        """Also tells whether the first trial was good."""
+
         def trial_at(length: float) -> Point:
             moved = point.parameters + length * step
             return self.at(np.where(self.floored & (np.abs(moved) < FLOOR), np.copysign(FLOOR, moved), moved), point)
@@ -88,12 +99,14 @@ class Descent(Generic[Point]):
         def is_good(trial: Point, length: float) -> bool:
             """Near the end, rounding or the error of a quadrature may hide the gain, but not the change of slope."""
             gain = point.value - trial.value
-            is_close = decrement < _NEAR and gain > -_NEAR / 100
+            is_close = decrement < _NEAR and gain > -_NEAR / 10
             return gain > 1e-3 * length * decrement or (
                 is_close and abs(float(step @ trial.gradient)) < 0.9 * decrement
             )
 
-        return damped(trial_at, is_good, min(1.0, _LONGEST_STEP / np.abs(step / units).max()), 12, lambda *_: 0.35)[0]
+        longest = min(1.0, _LONGEST_STEP / float(np.abs(step / units).max()))
+        following, length = damped(trial_at, is_good, longest, 8, lambda *_: 0.3)
+        return following, length == longest
 
     def _step(self, point: Point, hessian: Floats, history: History) -> tuple[Floats, bool]:
         """Also tells whether it leads away from a saddle, such as a variance of 0 that should be larger."""

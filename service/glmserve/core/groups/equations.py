@@ -12,7 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from glmserve.core import spill
-from glmserve.core.arrays import Floats
+from glmserve.core.arrays import Floats, Ints
 from glmserve.core.groups import kernels
 from glmserve.core.groups.factors import Factor, Inverse, Ordering, dense_factor
 from glmserve.core.groups.rows import GroupedRows
@@ -120,6 +120,21 @@ class Equations:
             for b in range(a + 1):
                 result += (2 - (a == b)) * others[:, a] * others[:, b] * inverse.at(*rows.columns[:, [a, b]].T)
         return result
+
+    def between(self, first: int, second: int) -> tuple[Ints, Floats]:
+        """For two groupings, one row of each pair of levels that has rows, and that pair's block of M⁻¹."""
+        rows, (inverse, crossed, _) = self.rows, self._inverse
+        keys = rows.codes[first].astype(np.int64) * rows.shapes[second][0] + rows.codes[second]
+        chosen, ends = np.unique(keys, return_index=True)[1], np.cumsum([0, *(width for _, width in rows.shapes[1:])])
+        across = slice(ends[second - 1], ends[second])
+        if first == 0:
+            return chosen, -self._roots[rows.codes[0][chosen]] @ crossed[rows.cells.of_rows[chosen, across]].swapaxes(
+                1, 2
+            )
+        down, right = np.broadcast_arrays(
+            rows.columns[chosen, ends[first - 1] : ends[first], None], rows.columns[chosen, None, across]
+        )
+        return chosen, inverse.at(down.ravel(), right.ravel()).reshape(down.shape)
 
     def errors(self) -> tuple[list[Floats], Floats]:
         """M⁻¹ as each level's own block plus SSᵀ. Where S would be too large, it is empty and the blocks are whole."""

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 from scipy.linalg import block_diag
 
-from glmserve.core.arrays import Bools, Floats, Ints
+from glmserve.core.arrays import Bools, Floats, Ints, n_distinct
 from glmserve.core.design.block import Block
 from glmserve.core.design.terms import Terms
 from glmserve.core.errors import listing, quote
+from glmserve.core.families.traits import Traits
 from glmserve.core.groups.descent import Descent
 from glmserve.core.groups.factors import Ordering
 from glmserve.core.groups.integrals import Integral, by_laplace, by_quadrature, find_mode
@@ -27,14 +28,12 @@ from glmserve.core.solvers.solution import Contributions, Separation, Solution
 
 _TOLERANCE = 1e-7
 # The nodes are doubled until that would move the fit by less than a hundredth of a standard error.
-_NODES, _SETTLED = (7, 15, 31, 63, 127), 2e-4
+_LEAST_NODES, _MOST_NODES, _SETTLED = 7, 255, 2e-4
 # Laplace's approximation is only as exact as the mode. A quadrature hardly depends on it.
 _EXACT_MODE, _ROUGH_MODE = 1e-9, 1e-5
 _MOST_RESCALINGS = 4
 # The Hessian in the coefficients is made exact too, if that takes no more evaluations of a row than this.
-_MOST_DIFFERENCED = 1e8
-# Under a log or a logit, a larger standard deviation means that the effects run to infinity.
-_MOST_DEVIATION = 40.0
+_MOST_ROW_EVALUATIONS = 1e8
 # A coefficient on which the deviance bends less than this, over one unit, is on its way to a limit.
 _FLAT = 1e-3
 
@@ -107,7 +106,14 @@ class _Point:
 
 class MarginalSearch(MixedSearch[_Point]):
     def __init__(
-        self, terms: Terms, objective: Objective, plain: Solution, dispersion: float | None, estimates_nuisance: bool
+        self,
+        terms: Terms,
+        objective: Objective,
+        plain: Solution,
+        dispersion: float | None,
+        estimates_nuisance: bool,
+        *,
+        by_laplace: bool,
     ) -> None:
         """`plain` is the fit without the groupings, which has found any aliased or infinite coefficients."""
         self._terms, self._plain, self._objective = terms, plain, objective
@@ -119,13 +125,15 @@ class MarginalSearch(MixedSearch[_Point]):
         function = integrand.at(integrand.start)
         (weight,) = in_every_row(rows.design, lambda b: [np.abs(function(b.rows, np.zeros(b.n_rows)).curvature(0, 0))])
         self.variances = Variances(rows, weight)
-        self.n_nodes = _NODES[0] if rows.ends[-1] == rows.shapes[0][0] else 0
+        _refuse_unanimous_groups(rows, objective.family)
+        # With no nodes, the integral is by Laplace's approximation.
+        self.n_nodes = 0 if by_laplace or rows.ends[-1] > rows.shapes[0][0] else _LEAST_NODES
         self.ordering: Ordering | None = None
         self.penalty = np.zeros((len(integrand.start),) * 2)
         none, floored = np.zeros(len(integrand.start), bool), self.variances.is_diagonal
         free = np.append(integrand.free, np.ones(len(floored), bool))
         self._descent = Descent[_Point](
-            self._at, self._units, free, np.append(none, floored), objective.controls, _TOLERANCE
+            self._at, self._units, free, np.append(none, floored), objective.controls, _TOLERANCE, self._with_more_nodes
         )
 
     def _units(self, parameters: Floats) -> Floats:
@@ -133,6 +141,23 @@ class MarginalSearch(MixedSearch[_Point]):
 
     def _at(self, parameters: Floats, near: _Point | None) -> _Point:
         return _Point(self, parameters, near)
+
+    def _with_more_nodes(self, point: _Point) -> _Point | None:
+        """With too few, the slope that the quadrature gives is not that of its own value, and the search stalls."""
+        if not 0 < (fewer := self.n_nodes) < _MOST_NODES:
+            return None
+        self.n_nodes = 2 * fewer + 1
+        finer = self._at(point.parameters, point)
+        if finer.value < np.inf and self._distance(point, finer.gradient - point.gradient) > _SETTLED:
+            return finer
+        self.n_nodes, point.deviance = fewer, finer.deviance if finer.value < np.inf else point.deviance
+        return None
+
+    def _distance(self, point: _Point, gradient: Floats) -> float:
+        """How far such a gradient would move the fit, as twice the square of its standard errors."""
+        inner, hessian = self._inner(point), point.hessian
+        cholesky = by_cholesky(hessian, inner) or by_cholesky(np.diag(np.abs(hessian.diagonal())), inner)
+        return np.inf if cholesky is None else float(gradient @ cholesky.solve(gradient))
 
     def _valid(self, parameters: Floats, near: _Point | None) -> _Point:
         if (point := self._at(parameters, near)).value == np.inf:
@@ -172,16 +197,10 @@ class MarginalSearch(MixedSearch[_Point]):
         """With as many nodes as the fit needs, and errors from the Hessian in the variances too."""
         point, free = self._point, self._descent.free
         assert point is not None
-        for n_nodes in _NODES[1:] if self.n_nodes else ():
-            fewer, self.n_nodes = self.n_nodes, n_nodes
-            finer = self._valid(point.parameters, point)
-            inner = by_cholesky(point.hessian, self._inner(point))
-            if inner is not None and finer.gradient @ inner.solve(finer.gradient) < _SETTLED:
-                self.n_nodes, point.deviance = fewer, finer.deviance
-                break
+        while (finer := self._with_more_nodes(point)) is not None:
             self._point = point = self._descent.run(finer, point.hessian)
         along = self._inner(point)
-        if self.rows.n_rows * max(self.n_nodes, 5) * free.sum() > _MOST_DIFFERENCED:
+        if self.rows.n_rows * max(self.n_nodes, 5) * free.sum() > _MOST_ROW_EVALUATIONS:
             along = along[along >= self.integrand.predictors.members[0].span.stop]
         return self._solution(point, self._descent.differenced(point, along))
 
@@ -235,17 +254,7 @@ class MarginalSearch(MixedSearch[_Point]):
         spread = loadings @ cholesky.root * np.sqrt(dispersion)
         edf = map(np.subtract, variances.freedom(point.mode.equations), variances.outer(spread, spread))
         effects = variances.effects(point.theta, point.mode.equations, point.mode.u, loadings, [*map(np.trace, edf)], 1)
-        effects = [
-            own.model_copy(update={"variances": own.variances / dispersion, "shared": own.shared / np.sqrt(dispersion)})
-            for own in effects
-        ]
-        for grouping, own in zip(self._terms.groupings, effects, strict=True):
-            assert own.covariance is not None
-            if family.link.is_unit_free and not grouping.has_slopes and own.covariance[0, 0] > _MOST_DEVIATION**2:
-                raise NoMaximumError(
-                    f"the variance of {quote(grouping.name)} runs to infinity, as when the target is the same "
-                    "throughout each group. Fit one row for each group"
-                )
+        effects = [own.at_unit_dispersion(dispersion) for own in effects]
         groups = Grouped(
             effects,
             rows.as_given(point.mode.eta),
@@ -275,3 +284,19 @@ class MarginalSearch(MixedSearch[_Point]):
             groups=groups,
             contributions=contributions,
         )
+
+
+def _refuse_unanimous_groups(rows: GroupedRows, family: Traits) -> None:
+    """If each level has only the lowest target or only the highest, a larger variance is always likelier."""
+    y = rows.response.y
+    if family.target == "number" or not np.isin(y, (0, 1 if family.target == "event" else y.max())).all():
+        return
+    for grouping, codes in zip(rows.groupings, rows.codes, strict=True):
+        is_alone = n_distinct(codes) == rows.response.total_weight
+        if not grouping.has_slopes and not (np.bincount(codes, y) * np.bincount(codes, y == 0)).any():
+            cause = (
+                "cannot be found from one yes or no" if is_alone else "runs to infinity, as the target never differs"
+            )
+            raise NoMaximumError(
+                f"the variance of {quote(grouping.name)} {cause} in each group. Fit one row for each, without it"
+            )

@@ -4,7 +4,7 @@ A level's effects are TΛu, where u is standard normal. Λ is lower triangular, 
 its entries are the parameters. T is fixed, such that at Λ = I an average level is shrunk half way.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from scipy.linalg import block_diag, solve_triangular
@@ -13,7 +13,7 @@ from glmserve.core.arrays import Bools, Floats, n_distinct
 from glmserve.core.errors import RefusalError, listing, quote
 from glmserve.core.groups.equations import Equations
 from glmserve.core.groups.rows import GroupedRows
-from glmserve.core.solvers.grouped import Grouped, LevelEffects
+from glmserve.core.solvers.grouped import Crossing, Grouped, LevelEffects
 
 # The derivatives need Λ's inverse, so its diagonal stays this far from 0. It then adds 1e-8 to a variance of 1.
 FLOOR = 1e-4
@@ -146,11 +146,23 @@ class Variances:
                 shared=common,
                 covariance=own @ own.T * scale,
                 probes=np.empty((len(values), 0)),
+                crossings=[] if shared.size else list(self._crossings(place, equations, maps)),
+                n_levels=self.n_present[place],
                 edf=max(df, 0.0) if own.any() else 0.0,
             )
-            for values, moves, common, own, block, df in zip(*arrays, maps, blocks, edf, strict=True)
+            for place, (values, moves, common, own, block, df) in enumerate(
+                zip(*arrays, maps, blocks, edf, strict=True)
+            )
         ]
         return [result[place] for place in np.argsort(self.rows.places)]
+
+    def _crossings(self, first: int, equations: Equations, maps: Sequence[Floats]) -> Iterator[Crossing]:
+        rows = self.rows
+        for second in range(first + 1, len(maps)):
+            chosen, blocks = equations.between(first, second)
+            keys = rows.codes[first][chosen] * float(rows.shapes[second][0]) + rows.codes[second][chosen]
+            covariances = np.einsum("ab,nbc,dc->nad", maps[first], blocks, maps[second], optimize=True)
+            yield Crossing(other=rows.places[second], keys=keys, covariances=covariances)
 
 
 def _times(multipliers: Floats, matrix: Floats) -> Floats:

@@ -191,13 +191,14 @@ class Report:
     def separation_message(self, members: Sequence[Member], n_rows: int) -> str:
         names, terms, separated = self.separated_names(members), members[0].terms, self.separated[members[0].span]
         penalty = "a Firth or ridge" if "firth" in self.solution.family.abilities else "a ridge"
+        remedy = "or drop the term." if terms.groupings else f"drop the term, or use {penalty} `penalty`."
         rows, cause = counted(n_rows, "row"), "they fit {} perfectly, as when a level has only zeros"
         if self.solution.family.has_classes:
             cause = "they rule out some class in {}, as when a level never takes it"
         message = (
             f"The weights of {listing(names)} are infinite: {cause.format(rows)}. The other weights and the "
-            "predictions are their limits. Merge rare levels, drop "
-            f"the term, or use {penalty} `penalty`."
+            "predictions are their limits. "
+            f"Merge rare levels, {remedy}"
         )
         for term in terms.terms:
             span = terms.layout.functions[term.name]

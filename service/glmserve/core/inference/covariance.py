@@ -104,7 +104,9 @@ def sandwich(
     elif isinstance(covariance, ClusterCovariance):
         meat, df = _of_clusters(covariance.ways, scores, terms, design, solution, frame)
     else:
-        meat = scores.meat_of_windows(_times(covariance, frame, response.present), covariance.lags)
+        meat = scores.meat_of_windows(times := _times(covariance, frame, response.present), covariance.lags)
+        if covariance.by is None and times.max() + 1 < n_rows - solution.edf:  # the sums are all that there is
+            df = float(times.max())
     inner = root.T @ meat @ root
     if not np.isfinite(inner).all():
         return Sandwich(np.full(root.shape, np.nan), df, n_exact, 0)
@@ -137,7 +139,7 @@ def _of_clusters(
         meat = meat - (-1) ** len(chosen) * count / (count - 1) * scores.meat_of_clusters(cells, int(cells.max()) + 1)
     n_fitted = solution.edf
     for grouping, own in zip(terms.groupings, solution.groups.effects if solution.groups else (), strict=True):
-        if any(_lies_within(grouping.codes(design)[rows], clusters[rows]) for clusters in codes):
+        if any(lies_within(grouping.codes(design)[rows], clusters[rows]) for clusters in codes):
             n_fitted -= own.edf  # the clusters' sums lose nothing to these effects
         elif grouping.is_random:
             problem = f"A cluster must hold whole groups, and the levels of {quote(grouping.name)} span several."
@@ -146,7 +148,7 @@ def _of_clusters(
     return meat * (np.divide(n_rows - 1, n_rows - n_fitted) if is_corrected else 1), float(min(counts) - 1)
 
 
-def _lies_within(levels: Ints, clusters: Ints) -> bool:
+def lies_within(levels: Ints, clusters: Ints) -> bool:
     if np.array_equal(levels, clusters):
         return True
     homes = np.zeros(int(levels.max()) + 1, clusters.dtype)
@@ -167,5 +169,6 @@ def _times(covariance: HacCovariance, frame: Frame, present: Bools | None) -> In
     values = order if covariance.order_by is None else frame[covariance.order_by].values[order]
     times = np.zeros(frame.n_rows, np.int64)
     times[order[1:]] = np.cumsum(values[1:] != values[:-1])
-    n_times = int(times.max()) + 1
+    if (n_times := int(times.max()) + 1) < 2 and len(order) > 1:
+        raise RefusalError("invalid_data", f"{quote(covariance.order_by)} has one value, so the rows have no order.")
     return times + units * (n_times + covariance.lags)

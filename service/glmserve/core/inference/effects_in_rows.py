@@ -11,6 +11,7 @@ from glmserve.core.design.terms import Terms
 from glmserve.core.families.traits import MEAN
 from glmserve.core.inference.fit import Fit
 from glmserve.core.levels import UNSEEN
+from glmserve.core.solvers.grouped import Crossing
 
 
 def absorbed_probes(fit: Fit) -> Iterator[tuple[Floats, list[Floats]]]:
@@ -23,7 +24,7 @@ def absorbed_probes(fit: Fit) -> Iterator[tuple[Floats, list[Floats]]]:
 
 def has_exact_errors(fit: Fit) -> bool:
     """Whether the errors that several groupings share were kept."""
-    return len(fit.effects) < 2 or bool(fit.effects[0].shared.size)
+    return len(fit.effects) < 2 or any(own.shared.size or own.crossings for own in fit.effects)
 
 
 class EffectsInRows:
@@ -41,7 +42,7 @@ class EffectsInRows:
         for z, codes, table in zip(self._known, self._codes, tables, strict=True):
             yield np.einsum("na,na...->n...", z[rows], table.take(codes[rows], axis=0))
 
-    def _total(self, tables: Sequence[Floats], rows: slice | Ints = slice(None)) -> Floats:
+    def total(self, tables: Sequence[Floats], rows: slice | Ints = slice(None)) -> Floats:
         return np.asarray(sum(self._each(tables, rows)))
 
     def contributions(self, values: Sequence[Floats]) -> dict[str, Floats]:
@@ -49,31 +50,48 @@ class EffectsInRows:
 
     @cached_property
     def eta(self) -> Floats:
-        return self._total([own.values for own in self._fit.effects])
+        return self.total([own.values for own in self._fit.effects])
 
     @property
     def not_estimable(self) -> Bools:
         result: Bools = np.isnan(self.eta) & self._terms.absorbs
         for probe, tables in absorbed_probes(self._fit) if self._terms.absorbs else ():
-            result |= np.abs(self._design.times(probe) + self._total(tables)) > 1
+            result |= np.abs(self._design.times(probe) + self.total(tables)) > 1
         return result
 
     def _pieces(self, root: Floats) -> Iterator[tuple[slice, Floats, Floats]]:
         """For some rows at a time, x·root, and what is taken from that since the effects move with the coefficients."""
         terms, loadings = self._terms, [own.loadings for own in self._fit.effects]
         for rows, piece in self._design.of_some(terms.layout, terms.basis_places(MEAN)).pieces():
-            yield rows, piece.T @ root[: len(piece)], self._total(loadings, rows) @ root
+            yield rows, piece.T @ root[: len(piece)], self.total(loadings, rows) @ root
 
     def covariances(self, these: slice | Ints, those: slice | Ints) -> Floats:
         """Of the effects' errors in pairs of rows, given the coefficients and at a dispersion of 1."""
         effects = self._fit.effects
         result: Floats = np.einsum(
-            "nr,nr->n", *(self._total([own.shared for own in effects], rows) for rows in (these, those))
+            "nr,nr->n", *(self.total([own.shared for own in effects], rows) for rows in (these, those))
         )
         spreads = self._each([own.variances for own in effects], these)
         for spread, z, codes in zip(spreads, self._known, self._codes, strict=True):
             result += np.einsum("na,na->n", spread, z[those]) * (codes[these] == codes[those])
+        for first, own in enumerate(effects):
+            for crossing in own.crossings:
+                result += self._crossed(first, crossing, these, those) + self._crossed(first, crossing, those, these)
         return result
+
+    def _crossed(self, first: int, crossing: Crossing, these: slice | Ints, those: slice | Ints) -> Floats:
+        """Levels that share no row have errors that are as good as unrelated."""
+        n_others = float(len(self._fit.effects[crossing.other].values))
+        keys = self._codes[first][these] * n_others + self._codes[crossing.other][those]
+        places = np.searchsorted(crossing.keys, keys).clip(max=len(crossing.keys) - 1)
+        left, right = self._known[first][these], self._known[crossing.other][those]
+        return np.asarray(
+            np.einsum("na,nab,nb->n", left, crossing.covariances[places], right) * (crossing.keys[places] == keys)
+        )
+
+    def within_norms(self, root: Floats) -> Floats:
+        """‖x·root‖² for the part of each row's functions that its groups' effects do not take up."""
+        return np.concatenate([((plain - moved) ** 2).sum(axis=1) for _, plain, moved in self._pieces(root)])
 
     def added_variance(self, root: Floats, dispersion: float) -> Floats:
         """The variance of the predictor's error, less ‖x·root‖²."""

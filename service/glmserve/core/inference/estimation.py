@@ -219,11 +219,13 @@ def _reported_edf(predictors: Predictors, solution: Solution, smoothing: Floats)
 
 
 def _term_fits(report: Report, fit: Fit) -> dict[str, list[TermFit]]:
-    """By part, for a model with smooths."""
-    if fit.smoothing is None:
-        return {}
+    """By part, for a model with smooths or a `random_effect`."""
     predictors, results = report.predictors, dict[str, list[TermFit]]()
-    edf = _reported_edf(predictors, report.solution, fit.smoothing)
+    if fit.smoothing is None and not any(grouping.is_listed for grouping in predictors.terms.groupings):
+        return {}
+    edf: Floats = np.where(fit.root.any(axis=1), 1.0, 0.0)
+    if fit.smoothing is not None:
+        edf = _reported_edf(predictors, report.solution, fit.smoothing)
     strengths = list(zip(roughnesses(predictors), report.solution.tuning.smoothness or (), strict=True))
     for member in predictors.members:
         for term in (term for term in member.terms.terms if term.components):

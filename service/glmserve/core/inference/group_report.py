@@ -39,7 +39,7 @@ def random_effect_fits(terms: Terms, fit: Fit) -> list[RandomEffectFit]:
         if own.covariance is None:
             continue
         name, names, deviations = grouping.factor(terms.bases), grouping.functions, np.sqrt(own.covariance.diagonal())
-        n_levels = len(own.values)
+        n_levels = own.n_levels
         result = results.setdefault(
             name, {"name": name, "n_levels": n_levels, "std_deviations": {}, "correlations": {}}
         )
@@ -59,11 +59,23 @@ def reported_effects(terms: Terms, fit: Fit) -> list[Floats]:
     return [first + fit.estimates[0] + sum(references), *map(np.subtract, others, references)]
 
 
-def level_errors(effects: LevelEffects, fit: Fit, *, given_coefficients: bool = False) -> Floats:
+def level_errors(effects: LevelEffects, fit: Fit) -> Floats:
     """How far each random effect may lie from its estimate, as levels by functions."""
     given = effects.variances.diagonal(axis1=1, axis2=2) + (effects.shared**2).sum(axis=2)
-    moved = 0.0 if given_coefficients else ((effects.loadings @ fit.covariance_root) ** 2).sum(axis=2)
+    moved = ((effects.loadings @ fit.covariance_root) ** 2).sum(axis=2)
     return np.asarray(np.sqrt(fit.scale * given + moved))
+
+
+def drawn_errors(fit: Fit, generator: np.random.Generator) -> list[Floats]:
+    """One draw of the errors in each grouping's effects, given the coefficients."""
+    common, result = generator.normal(size=fit.effects[0].shared.shape[2]), []
+    for own in fit.effects:
+        values, vectors = (
+            (own.variances[..., 0], np.ones((1, 1, 1))) if own.values.shape[1] == 1 else np.linalg.eigh(own.variances)
+        )
+        apart = (vectors * (np.sqrt(np.maximum(values, 0)) * generator.normal(size=values.shape))[:, None]).sum(axis=2)
+        result.append(np.sqrt(fit.scale) * (apart + own.shared @ common))
+    return result
 
 
 def levels_of(terms: Terms, grouping: Grouping) -> list[str]:
@@ -104,9 +116,9 @@ def group_notices(terms: Terms, fit: Fit, solution: Solution, frame: Frame, targ
         factor = grouping.factor(terms.bases)
         if own.covariance is not None and (problem := _boundary(grouping, own.covariance)):
             notices.append(notice("boundary", f"In {quote(grouping.name)}, {problem}", columns=[factor]))
-        if grouping.is_random and len(own.values) < _FEW_LEVELS and fit.df is None:
+        if grouping.is_random and own.n_levels < _FEW_LEVELS and fit.df is None:
             message = (
-                f"With {counted(len(own.values), 'level')} of {quote(factor)}, their variance is rough. Tests and "
+                f"With {counted(own.n_levels, 'level')} of {quote(factor)}, their variance is rough. Tests and "
                 "intervals of anything that differs only between them take it as known, and are too bold."
             )
             notices.append(notice("unreliable_errors", message, columns=[factor]))
@@ -174,7 +186,7 @@ def _of_instruments(solution: Solution) -> list[Notice]:
         [own["name"] for own in weak or stages],
         min([own["statistic"] or 0 for own in weak] or [solution.weakest_stage]),
     )
-    what = listing(names) + ("" if weak else " apart from each other")
+    what = listing(names) + ("" if len(names) == 1 or weak else " apart from each other")
     message = (
         f"The instruments explain little of {what}: F is {least:.3g}, where {_WEAK} is the usual least. The weights "
         "lean towards those of least squares, and the tests cannot be trusted."

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 
@@ -83,7 +84,9 @@ def two_stages(
             FirstStage(name=terms.functions[place].name, statistic=finite(own))
             for place, own in zip(explained, statistics, strict=True)
         ],
-        weakest_stage=stage.weakest(shares, gaps, solution) if len(explained) > 1 else np.inf,
+        weakest_stage=stage.weakest(shares, gaps, solution)
+        if len(explained) > 1 or np.isnan(statistics[0])
+        else np.inf,
     )
 
 
@@ -98,6 +101,13 @@ def _instrumented(terms: Terms, instruments: Instruments) -> Bools:
             problem = f"`instruments.of` names {quote(name)}, which is no term of the model."
             raise RefusalError("invalid_request", f"{problem} {suggestion(name, [*spans])}")
         result[spans[name]] = True
+    inputs = {
+        term.name: {name for part in term.components for name in terms.bases[part.basis].inputs} for term in terms.terms
+    }
+    for name, other in product(instruments.of, inputs.keys() - {*instruments.of}):
+        if inputs[name] and inputs[name] <= inputs[other]:
+            problem = f"{quote(other)} holds the instrumented {quote(name)}, so it needs instruments too"
+            raise RefusalError("invalid_request", f"{problem}, as in y ~ x | w + x:w ~ z + x:z.")
     return result
 
 
@@ -118,7 +128,7 @@ def _excluded(
         if size.n_functions > _MOST_FUNCTIONS:
             raise RefusalError("too_large", f"The instruments have over {_MOST_FUNCTIONS:,} functions.")
 
-    own = learn_terms(plans, frame, frequency, terms.constant is not None, admit)
+    own = learn_terms(plans, frame, frequency, terms.has_intercept, admit)
     own = with_groupings(own, [], [grouping.name for grouping in terms.groupings], frame, frequency)
     solution = least_squares(own, design := Design.of(own.layout, frame), target)
     return np.asarray(_columns(solution, design)[solution.cholesky.root.any(axis=1)])

@@ -119,7 +119,7 @@ def _iterated(
             plan.tuners = [plan.reml.improve, *plan.tuners, *[rescaled] * (not objective.family.is_smooth)]
         if method.is_wide and plan.objective.penalty is None:
             refuse_separated_levels(terms, objective, target.name)
-        if terms.groupings and not terms.absorbs:
+        if terms.is_mixed:
             objective, solution = _mixed(plan, terms, method, like)
         else:
             if terms.absorbs and isinstance(plan.objective, GlmObjective):
@@ -157,8 +157,14 @@ def _mixed(plan: _Plan, terms: Terms, method: Method, like: Solution | None) -> 
     if is_least_squares(objective.family):
         search = LinearSearch(terms, objective, plain, method.dispersion, method.likelihood == "usual")
     else:
-        search = MarginalSearch(terms, objective, plain, method.dispersion, method.estimates_nuisance)
-        search.n_nodes *= method.likelihood != "laplace"
+        search = MarginalSearch(
+            terms,
+            objective,
+            plain,
+            method.dispersion,
+            method.estimates_nuisance,
+            by_laplace=method.likelihood == "laplace",
+        )
     if like is not None and like.groups is not None:
         search.hold(like.groups)
 
@@ -258,7 +264,7 @@ def _edf(objective: Objective, solution: Solution, root: Floats) -> Floats:
         own = objective.diagonal(solution.coefficients)
         return np.nan_to_num(own / (own + (0 if objective.penalty is None else objective.penalty.diagonal)))
     edf: Floats = np.einsum("ij,ij->i", root, solution.information @ root)
-    if solution.groups is not None and solution.groups.log_likelihood is None:
+    if solution.groups is not None and solution.groups.is_absorbed:
         edf[0] = 1  # the intercept, for which absorbed effects stand
     if solution.separation is not None:
         edf[np.setdiff1d(solution.separation.null.aliased, solution.aliasing.aliased)] = 1

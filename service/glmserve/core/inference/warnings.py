@@ -64,6 +64,12 @@ def fit_notices(
         found.append(
             ("boundary", f"Cross-validation chose the weakest penalty tried, so {name} may need less, or none.")
         )
+    if any(basis.kind == "random_effect" for basis in terms.joint.design_bases) and figures["aic"] is not None:
+        message = (
+            "A random effect is a penalised term here, so `log_likelihood`, `aic` and `bic` take its effects as given. "
+            "They cannot be set against a marginal likelihood, such as lme4's."
+        )
+        found.append(("conditional_likelihood", message))
     found += [caution for own in (terms, *terms.parts.values()) for caution in _missing_terms(own)]
     return [notice(code, message, columns=[target.name]) for code, message in found]
 
@@ -180,6 +186,6 @@ def robust_notices(robust: Sandwich, target: Target) -> list[Notice]:
         )
     if robust.df is not None and robust.df < 9:
         doubts.append(
-            f"With only {robust.df + 1:.0f} clusters the standard errors are rough, and tend to be too small."
+            f"With only {robust.df + 1:.0f} clusters or times the standard errors are rough, and tend to be too small."
         )
     return [notice("unreliable_errors", message, columns=[target.name]) for message in doubts]

@@ -27,6 +27,7 @@ class Evaluation(NamedTuple):
     squares: float  # of the residuals, with the penalty
     coefficients: Floats  # only the penalised ones
     covariance: Floats  # of those, at a dispersion of 1
+    lever: Floats  # how the log determinant moves with a pull on each of those
 
 
 class Criterion:
@@ -45,13 +46,14 @@ class Criterion:
         mapping: sparse.csr_array,
         table: Floats,
         dispersion: float | None,
+        is_laplace: bool,
     ) -> None:
         assert solution.information is not None and objective.penalty is not None
         groups = solution.groups
         dispersion = (groups and groups.dispersion) or dispersion
         self.table, self._mapping, self._dispersion, self._solution = table, mapping, dispersion, solution
         self._gram, self._slope = objective.convexified(solution.information), None
-        if groups is None:
+        if is_laplace and groups is None:
             self._gram, self._slope = objective.for_smoothness(solution, objective.penalty)
         self._kept = np.flatnonzero(solution.cholesky.root.any(axis=1))
         # At the fit, the score of the data balances the pull of the penalty.
@@ -81,13 +83,14 @@ class Criterion:
         value = float(self._misfit(squares) + cholesky.log_determinant - np.log(strengths).sum())
         covariance = root @ root.T
         gradient, hessian, df_removed = self._derivatives(parts, coefficients, covariance, squares)
+        lever = np.zeros(len(coefficients))
         if self._slope is not None:
             # A log smoothness moves the coefficients by -(XᵀWX + S)⁻¹Sₖβ.
             lever = self._mapping @ cholesky.solve(self._slope)
             change, bend = -(parts * coefficients) @ lever, (parts * lever) @ covariance @ (parts * coefficients).T
             value, gradient = value + float(self._slope @ step), gradient + change
             hessian += np.diag(change) + bend + bend.T
-        return Evaluation(logs, value, gradient, hessian, df_removed, squares, coefficients, covariance)
+        return Evaluation(logs, value, gradient, hessian, df_removed, squares, coefficients, covariance, lever)
 
     def changes_along(self, point: Evaluation, which: int, logs: Floats) -> Floats:
         """How much the value would change if one log smoothness alone moved to each of `logs`.
@@ -101,11 +104,12 @@ class Criterion:
         spreads, directions = np.linalg.eigh(point.covariance[np.ix_(own, own)] * np.outer(roots, roots))
         # No cᵢ lies outside 0 to 1/λ but by rounding, so no factor is below the ratio of the new λ to the old.
         factors = np.maximum(1 + added * np.maximum(spreads, 0), np.minimum(np.exp(logs) / lambdas[which], 1)[:, None])
-        squares = point.squares + (added / factors) @ (roots * point.coefficients[own] @ directions) ** 2
+        parts, levers = (roots * vector[own] @ directions for vector in (point.coefficients, point.lever))
+        squares, moved = point.squares + (added / factors) @ parts**2, (added / factors) @ (parts * levers)
         others = np.delete(lambdas, which) @ np.delete(self.table[:, own], which, axis=0)
         growth = (others + np.exp(logs)[:, None] * values) / (others + lambdas[which] * values)
         misfit = self._misfit(np.maximum(squares, self._least_squares)) - self._misfit(point.squares)
-        return np.asarray(misfit + np.log(factors / growth).sum(axis=1))
+        return np.asarray(misfit - moved + np.log(factors / growth).sum(axis=1))
 
     def _misfit(self, squares: Floats | float) -> Floats:
         return np.asarray(squares / self._dispersion if self._dispersion else self._df_residual * np.log(squares))

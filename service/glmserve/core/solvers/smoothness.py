@@ -11,6 +11,7 @@ from scipy.linalg import null_space
 from glmserve.core.arrays import Floats, Ints, kron
 from glmserve.core.bases.factors import Factor
 from glmserve.core.families.base import Family
+from glmserve.core.families.gaussian import is_least_squares
 from glmserve.core.solvers.damping import damped
 from glmserve.core.solvers.factorisation import by_cholesky
 from glmserve.core.solvers.objective import Objective, Point
@@ -23,7 +24,8 @@ from glmserve.core.solvers.solution import Solution
 _REACH = 25.0  # how far a log smoothness may go from its first guess, by when the term is all or nothing
 _SETTLED_DF = 2e-3  # the least change in a term's degrees of freedom that is worth another fit
 _WARY_STEP = 3.0  # the most by which a wary search lowers a log smoothness between two fits
-_LEAST_WARY_STRIDE = 0.1
+_MOST_WARY_TURNS, _REACH_GAIN = 6, 1.3
+_MOST_LAPLACE_TURNS, _MOST_GROWTH = 25, 1.5
 _MOST_LEAPS = 3  # each of two valleys can look the deeper in the other's working problem
 
 
@@ -71,7 +73,11 @@ def _roughnesses_of(member: Member) -> list[Roughness]:
 
 
 class Reml:
-    """Smoothness is chosen for the weighted least-squares problem at the current fit, which is then fitted again."""
+    """Smoothness is chosen for the weighted least-squares problem at the current fit, which is then fitted again.
+
+    Once that has settled, Laplace's criterion takes over. It moves the fit a little, unless the rows are nearly
+    separated. There the approximation fails, and favours ever rougher curves, so the earlier smoothness is kept.
+    """
 
     def __init__(self, predictors: Predictors, objective: Objective, known_dispersion: float | None) -> None:
         self.roughnesses = roughnesses(predictors)
@@ -95,42 +101,65 @@ class Reml:
                 [len(r.values) * np.min(r.values * units[r.functions]) for r in self.roughnesses]
             )
             self.logs = self.logs.clip(*self.bounds)
-        self.stride, self.last_change = np.ones(len(sizes)), np.zeros(len(sizes))
+        self.is_laplace, self._settled, self._n_laplace_turns = self.is_wary, (self.logs, np.inf), 0
+        self._start_afresh()
 
     def penalty(self) -> Penalty:
         return Penalty.on(self.mapping, np.exp(self.logs) @ self.table)
 
     def improve(self, objective: Objective, solution: Solution) -> Objective | None:
         """The objective at a better smoothness, or None once that would change next to nothing."""
-        criterion = Criterion(objective, solution, self.mapping, self.table, self.dispersion)
+        if self._n_laplace_turns > _MOST_LAPLACE_TURNS:
+            return None
+        criterion = Criterion(objective, solution, self.mapping, self.table, self.dispersion, self.is_laplace)
         if (current := criterion.at(self.logs)) is None:
             return None
+        edf = solution.rank - float(current.df_removed.sum())
+        self._n_laplace_turns += self.is_laplace and not self.is_wary
+        if self._n_laplace_turns > _MOST_LAPLACE_TURNS or edf > _MOST_GROWTH * (self._settled[1] + 1):
+            self.logs, self._n_laplace_turns = self._settled[0], _MOST_LAPLACE_TURNS + 1
+            return replace(objective, penalty=self.penalty())
         low = np.maximum(self.bounds.low, self.logs - _WARY_STEP) if self.is_wary else self.bounds.low
         bounds = self.bounds._replace(low=low)
-        best = descend(criterion, current, bounds)
-        if not (self._move_towards(best, current) or self._leave_valley(criterion, best, bounds)):
+        near = Bounds(np.maximum(low, self.logs - self._reach), np.minimum(bounds.high, self.logs + self._reach))
+        best = descend(criterion, current, near)
+        if self._move_towards(best, current) or self._leave_valley(criterion, best, bounds):
+            return replace(objective, penalty=self.penalty())
+        if self.is_laplace or solution.groups is not None or is_least_squares(objective.family):
             return None
-        return replace(objective, penalty=self.penalty())
+        self.is_laplace, self._settled = True, (self.logs, edf)
+        self._start_afresh()
+        return self.improve(objective, solution)
+
+    def _start_afresh(self) -> None:
+        self._reach, (self._last_move, self._n_turns) = np.full(len(self.logs), np.inf), np.zeros((2, len(self.logs)))
 
     def _move_towards(self, best: Evaluation, current: Evaluation) -> bool:
-        """Refitting moves the working problem, so a smoothness can overshoot back and forth. It is then slowed."""
-        change = best.df_removed - current.df_removed
-        self.stride[(change * self.last_change < 0) & (np.abs(change) > np.abs(self.last_change) / 2)] /= 2
-        if self.is_wary and (is_shaky := self.stride < _LEAST_WARY_STRIDE).any():
+        """Refitting moves the working problem, so a smoothness can overshoot back and forth. Each time that it turns,
+        its reach is halved."""
+        move = np.where(np.abs(best.df_removed - current.df_removed) < _SETTLED_DF, 0, best.logs - self.logs)
+        if not move.any():
+            return False
+        has_turned = (move * self._last_move < 0) & (np.abs(move) > np.abs(self._last_move) / 2)
+        self._reach[(move * self._last_move > 0) & (np.abs(move) > 0.99 * self._reach)] *= _REACH_GAIN
+        self._reach[has_turned] = np.minimum(np.abs(self._last_move), self._reach)[has_turned] / 2
+        self._last_move, self._n_turns = (
+            (best.logs - self.logs).clip(-self._reach, self._reach),
+            self._n_turns + has_turned,
+        )
+        self.logs = self.logs + self._last_move
+        if self.is_wary and (is_shaky := self._n_turns >= _MOST_WARY_TURNS).any():
             # The fit is about to close in on a few rows, where the criterion has no optimum. Stay clear of that.
             low = np.where(is_shaky, np.minimum(self.logs + 1, self.bounds.high), self.bounds.low)
-            self.bounds, self.logs, self.stride[is_shaky] = self.bounds._replace(low=low), np.maximum(self.logs, low), 1
-            return True
-        if np.abs(change * self.stride).max() < _SETTLED_DF:
-            return False
-        self.logs, self.last_change = self.logs + self.stride * (best.logs - self.logs), change
+            self.bounds, self.logs = self.bounds._replace(low=low), np.maximum(self.logs, low)
+            self._start_afresh()
         return True
 
     def _leave_valley(self, criterion: Criterion, bottom: Evaluation, bounds: Bounds) -> bool:
         if self.n_leaps == _MOST_LEAPS or (deeper := deeper_valley(criterion, bottom, bounds)) is None:
             return False
         self.logs, self.n_leaps = deeper.logs, self.n_leaps + 1
-        self.stride, self.last_change = np.ones(len(self.logs)), np.zeros(len(self.logs))
+        self._start_afresh()
         return True
 
 

@@ -1,6 +1,6 @@
-"""Simulated data for REML, and what mgcv's `bam` makes of it.
+"""Simulated data for REML, and what mgcv's `gam` makes of it.
 
-`python tests/penalised/bam_answers.py` writes the answers again, with the `Rscript` on the path.
+`python tests/penalised/gam_answers.py` writes the answers again, with the `Rscript` on the path.
 """
 
 import json
@@ -25,7 +25,8 @@ _SCRIPT = """
 suppressMessages(library(mgcv))
 for (case in split(cases <- read.csv("cases.csv"), seq_len(nrow(cases)))) {
   data <- transform(read.csv(paste0(case$name, ".csv")), g = factor(g))
-  fit <- bam(as.formula(case$formula), case$family, data, control = gam.control(epsilon = 1e-10))
+  control <- gam.control(epsilon = 1e-10, newton = list(conv.tol = 1e-10))
+  fit <- gam(as.formula(case$formula), case$family, data, method = "REML", control = control)
   cat(sapply(fit$smooth, function(term) sum(fit$edf[term$first.para:term$last.para])), "\\n")
 }
 """

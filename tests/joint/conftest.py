@@ -1,8 +1,0 @@
-import pytest
-
-from joint.local import Local
-
-
-@pytest.fixture
-def local(context):
-    return Local(context)

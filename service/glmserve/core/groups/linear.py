@@ -17,7 +17,7 @@ from glmserve.core.groups.equations import Equations
 from glmserve.core.groups.factors import Ordering
 from glmserve.core.groups.rows import GroupedRows
 from glmserve.core.groups.search import MixedSearch
-from glmserve.core.groups.variances import NEGLIGIBLE, Variances
+from glmserve.core.groups.variances import Variances
 from glmserve.core.solvers.factorisation import by_cholesky
 from glmserve.core.solvers.grouped import Grouped
 from glmserve.core.solvers.objective import Objective
@@ -224,7 +224,7 @@ class LinearSearch(MixedSearch[_Point]):
         standard deviation in the variances and the dispersion."""
         point = self._point
         assert point is not None
-        inner = np.flatnonzero(np.abs(point.parameters) >= NEGLIGIBLE)
+        inner = np.flatnonzero(~self.variances.is_at_zero(point.parameters))
         hessian = self._descent.differenced(point, inner) if self.rows.n_rest <= _MOST_DIFFERENCED else point.hessian
         units = self.variances.units(point.parameters)[inner]
         values, vectors = np.linalg.eigh(hessian[np.ix_(inner, inner)] * units * units[:, None])

@@ -18,7 +18,7 @@ from glmserve.core.groups.integrals import Integral, by_laplace, by_quadrature, 
 from glmserve.core.groups.integrand import Integrand, RowFunction
 from glmserve.core.groups.rows import GroupedRows
 from glmserve.core.groups.search import MixedSearch
-from glmserve.core.groups.variances import NEGLIGIBLE, Variances
+from glmserve.core.groups.variances import Variances
 from glmserve.core.solvers.factorisation import by_cholesky
 from glmserve.core.solvers.grouped import Grouped
 from glmserve.core.solvers.objective import NoMaximumError, Objective
@@ -212,7 +212,9 @@ class MarginalSearch(MixedSearch[_Point]):
 
     def _inner(self, point: _Point) -> Ints:
         """The parameters that are neither held nor at an end of their range."""
-        return np.flatnonzero(np.append(self.integrand.free & ~self._flat(point), np.abs(point.theta) >= NEGLIGIBLE))
+        return np.flatnonzero(
+            np.append(self.integrand.free & ~self._flat(point), ~self.variances.is_at_zero(point.theta))
+        )
 
     def _separation(self, point: _Point) -> Separation | None:
         predictors, found = self.integrand.predictors, self._plain.separation

@@ -18,7 +18,7 @@ from glmserve.core.solvers.grouped import Crossing, Grouped, LevelEffects
 # The derivatives need Λ's inverse, so its diagonal stays this far from 0. It then adds 1e-8 to a variance of 1.
 FLOOR = 1e-4
 # An entry below this is reported as 0.
-NEGLIGIBLE = 3e-3
+_NEGLIGIBLE = 3e-3
 _COLLINEAR = 1e-9
 _MOST_RESCALING = 1e3
 
@@ -80,6 +80,11 @@ class Variances:
         ]
         return self.packed(sizes)
 
+    def is_at_zero(self, parameters: Floats) -> Bools:
+        """The entries of each column of Λ whose diagonal has reached 0, as far as they are negligible too."""
+        diagonals = [np.abs(own.diagonal()) + 0 * own for own in self.factors(parameters)]
+        return np.asarray(np.maximum(self.packed(diagonals), np.abs(parameters)) < _NEGLIGIBLE)
+
     def scaled(self, factors: Sequence[Floats]) -> list[Floats]:
         """What each row multiplies u by."""
         return list(map(_times, self.multipliers, factors))
@@ -135,7 +140,7 @@ class Variances:
         self, parameters: Floats, equations: Equations, u: Floats, loadings: Floats, edf: Sequence[float], scale: float
     ) -> list[LevelEffects]:
         """In the model's order and units. The effects' covariance is TΛΛᵀTᵀ times `scale`."""
-        factors = self.factors(np.where(np.abs(parameters) < NEGLIGIBLE, 0, parameters))
+        factors = self.factors(np.where(self.is_at_zero(parameters), 0, parameters))
         maps, (blocks, shared) = list(map(np.matmul, self._units, factors)), equations.errors()
         arrays = (self.rows.split(self.mapped(maps, own)) for own in (u, loadings, shared))
         result = [

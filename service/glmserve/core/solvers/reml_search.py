@@ -15,7 +15,7 @@ from glmserve.core.solvers.reml_criterion import Criterion, Evaluation
 _MOST_STEPS, _MOST_HALVINGS = 200, 12
 _LONGEST_STEP = 3.0
 # The search ends once every slope is below the first. A smoothness whose slope is below the second is left alone.
-_SETTLED_SLOPE, _IDLE_SLOPE = 1e-4, 1e-5
+_SETTLED_SLOPE, _IDLE_SLOPE = 3e-5, 1e-5
 # Below this, rounding decides the sign of a slope.
 _ROUNDING_SLOPE = 1e-10
 _LEAST_CURVATURE = 1e-7

@@ -30,7 +30,7 @@ def refusal(source):
         ("y ~ (age + g)^▶1.5", "whole number"),
         ("y ~ ▶2 * age", "I(...)"),
         ("y ~ age:▶offset(g)", "cannot stand here"),
-        ("y ~ x:(▶age | g)", "cannot stand here"),
+        ("y ~ g:(▶age | g)", "cannot stand here"),
         ("y ~ ▶bs(age, dff = 4)", "Did you mean 'df'?"),
         ("y ~ bs(age, df = 4, ▶df = 5)", "twice"),
         ("y ~ bs(age, df = ▶g)", "constant"),

@@ -54,15 +54,17 @@ class Effects:
             for places in [subject.terms.basis_places(part)]
             for term in subject.terms.of(part).terms
         }
-        for (
-            grouping
-        ) in subject.terms.groupings:  # random effects are those of a typical group, and absorbed ones a row's
-            places = [own.basis for term in grouping.terms for own in term.components]
-            self._held += [
-                name for place in places + [grouping.basis] * (not grouping.is_random) for name in behind[place]
-            ]
+        # Along another input, random effects are those of a typical group, and absorbed ones those of the typical row.
+        self._groups: set[str] = set()
+        for grouping in subject.terms.groupings:
+            self._held += [name for term in grouping.terms for own in term.components for name in behind[own.basis]]
+            self._held += behind[grouping.basis]
+            if grouping.is_random and len(behind[grouping.basis]) == 1:
+                self._inputs_of[grouping.name] = list(behind[grouping.basis])
+                self._groups.update(behind[grouping.basis])
         self.inputs = list(dict.fromkeys(name for names in self._inputs_of.values() for name in names))
         self._factors = {name for name in (*self.inputs, *self._held) if frame[name].type in ("text", "boolean")}
+        self._factors |= self._groups
         self._sample = {
             name: frame[name].values[:: max(1, frame.n_rows // 5000) | 1] for name in (*self.inputs, *self._held)
         }
@@ -107,7 +109,9 @@ class Effects:
         effect = Effect(name, terms, values, labels, has_dates(column))
         try:
             for label, changes in self._partner_values(name, terms):
-                effect.curves += self._curves(label, design := self._design({name: values, **changes}, len(values)))
+                is_typical = name not in self._groups and not self._subject.terms.absorbs
+                design = self._design({name: values, **changes}, len(values), is_typical)
+                effect.curves += self._curves(label, design, is_typical)
         except RefusalError:  # an expression is not finite somewhere between the training values
             return None
         own = [term for term in terms if self._inputs_of[term] == [name]]
@@ -134,7 +138,7 @@ class Effects:
             shown = column.label(value.item()) if is_level or column.type == "datetime" else f"{value:.4g}"
             yield f"{partner} = {shown}", {partner: value}
 
-    def _design(self, changes: dict[str, Array], n_rows: int) -> Design:
+    def _design(self, changes: dict[str, Array], n_rows: int, is_typical: bool) -> Design:
         frame = self._subject.frame
         columns = {
             name: _holding(frame[name], np.resize(changes.get(name, value), n_rows))
@@ -146,12 +150,12 @@ class Effects:
             rows,
             [],
             "error",
-            is_typical=bool(self._subject.terms.groupings) and not self._subject.terms.absorbs,
+            is_typical=is_typical and bool(self._subject.terms.groupings),
         ).design
 
-    def _curves(self, label: str, design: Design) -> list[Curve]:
+    def _curves(self, label: str, design: Design, is_typical: bool) -> list[Curve]:
         fit = self._subject.fit
-        prediction = replace(predicted(fit, self._subject.terms, design, {}), is_typical=True)
+        prediction = replace(predicted(fit, self._subject.terms, design, {}), is_typical=is_typical)
         bands = prediction.confidence_intervals(self._subject.method.level) if fit.has_errors else repeat(None)
         names = (output.key or label for output in prediction.outputs)
         return list(map(Curve, names, prediction.values, bands))[:_MOST_OUTPUTS]

@@ -68,12 +68,12 @@ def decode(payload: Payload, kind: type[Request], limits: Limits) -> tuple[Reque
     return request, None if data is None else from_json(data, limits)
 
 
-def decode_json(payload: Payload, kind: type[Fields], limits: Limits) -> Fields:
-    """For a request that carries no table."""
+def decode_json(payload: Payload, kind: type[Fields], limits: Limits, **by_field: type[Fields]) -> Fields:
+    """For a request that carries no table. One that has a field in `by_field` is of that kind instead."""
     fields = parse_json(memoryview(body_of(payload, limits)), limits)
     if not isinstance(fields, dict):
         raise RefusalError("invalid_request", "The body must be a JSON object.")
-    return _validated(kind, fields, limits)
+    return _validated(next((own for field, own in by_field.items() if field in fields), kind), fields, limits)
 
 
 def decode_query(payload: Payload, kind: type[Fields], limits: Limits) -> Fields:

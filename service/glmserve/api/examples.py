@@ -12,6 +12,8 @@ BODIES: dict[str, dict[str, Any]] = {
     "predict": {"model_id": "example", "data": {"x": [0.5, 2.0]}, "interval": "confidence"},
     "diagnose": {"model_id": "example", "include": ["terms"]},
     "compare": {"model_ids": ["example", "other"]},
+    "effects": {"model_id": "example", "of": ["x"]},
+    "test": {"model_id": "example", "hypotheses": ["intercept = 1"]},
     "upload_dataset": {"data": _ROWS},
     "create_key": {"name": "checkout", "scope": "predict"},
     "set_alias": {"model_id": "model_5f1c0d9e2b7a4c68e3d1a0b4"},

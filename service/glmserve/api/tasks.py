@@ -5,18 +5,23 @@ from glmserve.api.encoding import as_accepted, as_json
 from glmserve.api.idempotency import created, idempotent
 from glmserve.api.payload import JSON, Payload, Reply
 from glmserve.core.errors import RefusalError
+from glmserve.core.options import Options
 from glmserve.schemas.data import DatasetRequest
 from glmserve.schemas.diagnostics import CompareRequest, DiagnosticsRequest
-from glmserve.schemas.exports import ExportedModel, ExportRequest, ReportRequest
+from glmserve.schemas.effects import EffectsRequest, HypothesesRequest
+from glmserve.schemas.exports import ExportedModel, ExportRequest, ProductRequest, ReportRequest
 from glmserve.schemas.fit import FitRequest
 from glmserve.schemas.predict import PredictRequest
 from glmserve.tables.writing import to_json
-from glmserve.workflows import compare, datasets, diagnose, exporting, fit, predict
+from glmserve.workflows import compare, datasets, diagnose, effects, exporting, fit, hypotheses, predict
 from glmserve.workflows.context import Context
 
 EXPORT_TYPES = {
     "json": (JSON, "json"),
     "table": ("text/csv", "csv"),
+    "covariance": ("text/csv", "csv"),
+    "tariff": ("text/csv", "csv"),
+    "xlsx": ("application/vnd.openxmlformats-officedocument.spreadsheetml.sheet", "xlsx"),
     "sql": ("application/sql", "sql"),
     "onnx": ("application/octet-stream", "onnx"),
 }
@@ -39,7 +44,7 @@ def score_rows(payload: Payload, context: Context) -> Reply:
     if payload.may_only_score and request.dataset_id is not None and shows_inputs:
         problem = "`keep`, `where`, `basis` and `contributions` would show a stored dataset's own values"
         raise RefusalError("forbidden", f"{problem}, which a key of the scope `predict` may not read.")
-    model = context.model(request.model_id)
+    model = context.model_or_product(request.model_id)
     return as_accepted(predict.predict(request, context.table(request, sent), model, context), payload.accept, context)
 
 
@@ -48,7 +53,15 @@ def diagnose_model(payload: Payload, context: Context) -> Reply:
 
 
 def compare_models(payload: Payload, context: Context) -> Reply:
-    return Reply(to_json(compare.compare(decode_json(payload, CompareRequest, context.limits), context)))
+    return Reply(to_json(compare.compare(*decode(payload, CompareRequest, context.limits), context)))
+
+
+def average_effects(payload: Payload, context: Context) -> Reply:
+    return Reply(to_json(effects.effects(*decode(payload, EffectsRequest, context.limits), context)))
+
+
+def judge_hypotheses(payload: Payload, context: Context) -> Reply:
+    return Reply(to_json(hypotheses.hypotheses(decode_json(payload, HypothesesRequest, context.limits), context)))
 
 
 def report_model(payload: Payload, context: Context) -> Reply:
@@ -60,11 +73,17 @@ def report_model(payload: Payload, context: Context) -> Reply:
 
 def export_model(payload: Payload, context: Context) -> Reply:
     request = decode_query(payload, ExportRequest, context.limits)
-    media_type, suffix = EXPORT_TYPES[request.format]
+    if request.format == "tariff" and request.file is None and EXPORT_TYPES["xlsx"][0] in payload.accept:
+        request = request.model_copy(update={"file": "xlsx"})
+    media_type, suffix = EXPORT_TYPES["xlsx" if request.file == "xlsx" else request.format]
     headers = {"Content-Disposition": f'attachment; filename="model.{suffix}"'}
     return Reply(exporting.export(payload.subject, request, context), 200, headers, media_type)
 
 
 @idempotent
 def import_model(payload: Payload, context: Context) -> Reply:
-    return created(*exporting.import_model(decode_json(payload, ExportedModel, context.limits), context))
+    request: Options = decode_json(payload, ExportedModel, context.limits, product=ProductRequest)
+    if isinstance(request, ProductRequest):
+        return created(*exporting.store_product(request, context))
+    assert isinstance(request, ExportedModel)
+    return created(*exporting.import_model(request, context))

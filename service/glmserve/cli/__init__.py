@@ -2,7 +2,7 @@
 
 import typer
 
-from glmserve.cli import analysis, keys, operation
+from glmserve.cli import analysis, keys, operation, questions
 
 app = typer.Typer(
     help="Linear basis-function models and generalised linear models, here or over HTTP.",
@@ -13,6 +13,8 @@ app = typer.Typer(
 )
 for command in (operation.serve, analysis.fit, analysis.predict, analysis.diagnose, analysis.report, analysis.export):
     app.command()(command)
+for question in (questions.effects, questions.test, questions.compare, questions.product):
+    app.command()(question)
 for upkeep in (operation.backup, operation.openapi):
     app.command()(upkeep)
 app.add_typer(keys.app, name="keys")

@@ -23,7 +23,7 @@ _FILE_TYPES |= dict.fromkeys(("", ".csv", ".txt"), "text/csv")
 _FILE_TYPES |= dict.fromkeys((".arrow", ".feather"), "application/vnd.apache.arrow.file")
 
 
-def _show(result: Any, as_json: bool) -> None:
+def show(result: Any, as_json: bool) -> None:
     typer.echo(json.dumps(result.reply) if as_json else result)
 
 
@@ -55,7 +55,7 @@ def fit(
     with session(url, data_dir, as_json) as run:
         model = run.client.fit(file, progress=run.progress, **fields)
         run.finish()
-        _show(model, as_json)
+        show(model, as_json)
         if save is not None:
             save.write_bytes(run.client.export(model))
 
@@ -106,7 +106,7 @@ def diagnose(
     )
     with session(url, data_dir, as_json, model) as run:
         result = run.client.diagnose(run.model_id(model), held_out, progress=run.progress, **fields)
-    _show(result, as_json)
+    show(result, as_json)
 
 
 def report(
@@ -132,13 +132,16 @@ def report(
 
 def export(
     model: Model,
-    format: Annotated[Literal["json", "table", "sql", "onnx"], option("What to write.", True)] = "json",
+    format: Annotated[
+        Literal["json", "table", "covariance", "tariff", "sql", "onnx"], option("What to write.", True)
+    ] = "json",
     dialect: Annotated[str | None, option("For sql: sqlite, postgresql or duckdb.", "sqlite")] = None,
     table: Annotated[str | None, option("For sql: the table to score.", "data")] = None,
     output: Output = None,
     url: Url = None,
     data_dir: DataDir = None,
 ) -> None:
-    """Write a model as JSON, a table of weights, SQL or ONNX."""
+    """Write a model as JSON, a table, SQL or ONNX. A tariff is a workbook if the output's name ends in .xlsx."""
+    file = "xlsx" if output and output.suffix.lower() == ".xlsx" else None
     with session(url, data_dir, False, model) as run:
-        _write(run.client.export(run.model_id(model), format, dialect=dialect, table=table), output)
+        _write(run.client.export(run.model_id(model), format, dialect=dialect, table=table, file=file), output)

@@ -69,7 +69,7 @@ def _is_file(model: str) -> bool:
 
 
 @contextmanager
-def session(url: str | None, data_dir: Path | None, as_json: bool, model: str = "") -> Iterator[Session]:
+def session(url: str | None, data_dir: Path | None, as_json: bool, *models: str) -> Iterator[Session]:
     sys.meta_path.insert(0, _Unwanted())
     gc.disable()  # loading libraries leaves no garbage, and the collector would walk them again and again
     if url is None:
@@ -80,10 +80,13 @@ def session(url: str | None, data_dir: Path | None, as_json: bool, model: str = 
     from glmserve.client import Client, GlmserveError, GlmserveWarning
     from glmserve.client.summaries import printable
 
+    are_files = bool(models) and all(map(_is_file, models))
+    if url is None and not are_files and any(map(_is_file, models)):
+        raise typer.BadParameter("give all the models as files, or all as IDs and aliases.")
     try:
         with plain_errors(), warnings.catch_warnings(action="ignore", category=GlmserveWarning), ExitStack() as stack:
             if url is None:
-                settings = settings_from(data_dir=data_dir, store="memory" if _is_file(model) else None)
+                settings = settings_from(data_dir=data_dir, store="memory" if are_files else None)
                 from glmserve.cli.embedded import Embedded
 
                 client = Client(transport=Embedded(settings), retries=0)

@@ -2,7 +2,7 @@
 
 import os
 import ssl
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Self
 from urllib.parse import quote, urlsplit
 
@@ -11,7 +11,7 @@ import orjson
 import pyarrow as pa
 
 from glmserve.client.connection import Connection, Progress
-from glmserve.client.results import Dataset, Diagnostics, Model, Predictions, announce
+from glmserve.client.results import Dataset, Diagnostics, Estimates, Model, Predictions, announce
 from glmserve.client.sending import ARROW, Data, as_text, encoded
 
 if TYPE_CHECKING:
@@ -19,8 +19,15 @@ if TYPE_CHECKING:
     from glmserve.schemas.fit import ModelSummary
 
 
+ExportFormat = Literal["json", "table", "covariance", "tariff", "sql", "onnx"]
+
+
 def _id(model: Model | Dataset | str) -> str:
     return model if isinstance(model, str) else model.id
+
+
+def _ids(models: Iterable[Model | str | Iterable[Model | str]]) -> list[str]:
+    return [_id(model) for own in models for model in ([own] if isinstance(own, Model | str) else own)]
 
 
 def _path(kind: str, item: Model | Dataset | str) -> str:
@@ -97,19 +104,38 @@ class Client:
         announce(result.warnings)
         return result
 
-    def compare(self, *models: Model | str, target: str | None = None) -> "Comparison":
-        result: Comparison = self._json(
-            "POST", "/compare", json={"model_ids": list(map(_id, models)), "target": target}
-        )
+    def compare(
+        self,
+        *models: Model | str | Iterable[Model | str],
+        held_out: Data | None = None,
+        progress: Progress | None = None,
+        **fields: Any,
+    ) -> "Comparison":
+        """The models may come one by one or in a list."""
+        options = encoded(held_out, {"model_ids": _ids(models), **fields})
+        result: Comparison = self._json("POST", "/compare", progress, **options)
         announce(result["warnings"])
         return result
+
+    def effects(
+        self, model: Model | str, data: Data | None = None, *, progress: Progress | None = None, **fields: Any
+    ) -> Estimates:
+        reply = self._json("POST", "/effects", progress, **encoded(data, {"model_id": _id(model), **fields}))
+        announce(reply["warnings"])
+        return Estimates(reply)
+
+    def test(self, model: Model | str, hypotheses: str | Sequence[str], **fields: Any) -> Estimates:
+        reply = self._json("POST", "/test", json={"model_id": _id(model), "hypotheses": hypotheses, **fields})
+        announce(reply["warnings"])
+        return Estimates(reply)
+
+    def product(self, *models: Model | str | Iterable[Model | str], **fields: Any) -> Model:
+        return Model(self._json("POST", "/models", json={"product": _ids(models), **fields}))
 
     def report(self, model: Model | str, *, progress: Progress | None = None, **options: Any) -> str:
         return self.connection.call("GET", f"{_path('models', model)}/report", progress, params=as_text(options)).text
 
-    def export(
-        self, model: Model | str, format: Literal["json", "table", "sql", "onnx"] = "json", **options: str | None
-    ) -> bytes:
+    def export(self, model: Model | str, format: ExportFormat = "json", **options: str | None) -> bytes:
         query = as_text({"format": format, **options})
         return self.connection.call("GET", f"{_path('models', model)}/export", params=query).content
 

@@ -123,6 +123,32 @@ class Diagnostics:
         return summaries.of_diagnostics(self.reply)
 
 
+@dataclass(frozen=True, repr=False)
+class Estimates:
+    """Effects or hypotheses. `estimates["age"]` is the row of that name. With several targets, read `reply`."""
+
+    reply: dict[str, Any]
+
+    @property
+    def rows(self) -> list[dict[str, Any]]:
+        return list(_only(self.reply["effects"]) if "effects" in self.reply else _only(self.reply["tests"])["each"])
+
+    def __getitem__(self, name: str) -> dict[str, Any]:
+        return {summaries.name_of(row): row for row in self.rows}[name]
+
+    @property
+    def joint(self) -> dict[str, Any]:
+        """The test of all the hypotheses together."""
+        return dict(_only(self.reply["tests"])["joint"])
+
+    @property
+    def warnings(self) -> "list[Notice]":
+        return list(self.reply["warnings"])
+
+    def __repr__(self) -> str:
+        return summaries.of_estimates(self.reply)
+
+
 @dataclass(frozen=True)
 class Predictions:
     """`table` has columns named like `claims.mean`. With one target, `predictions["lower"]` finds its column too."""

@@ -53,16 +53,20 @@ def of_warnings(notices: Sequence[Mapping[str, Any]]) -> list[str]:
 
 def _coefficients(title: str, part: Mapping[str, Any]) -> list[str]:
     rows = [["", "Estimate", "Std. Error", "Statistic", "p-value", ""]]
-    for row in part["coefficients"][:_MOST_ROWS]:
-        estimate = _figure(row["estimate"]) if row["status"] == "ok" else row["status"]
+    smooths = [term for term in part.get("terms", ()) if term["smoothness"] or "std_deviation" in term]
+    listed = [row for row in part["coefficients"] if all(row["term"] != term["name"] for term in smooths)]
+    for row in listed[:_MOST_ROWS]:
+        estimate = _figure(row["estimate"]) if row["status"] in ("ok", "fixed") else row["status"]
         band = f" {row['level']}" if row["level"] and row["level"] not in row["name"] else ""
         numbers = [estimate, _figure(row["std_error"], 4), _figure(row["statistic"], 4), *_p_value(row["p_value"])]
-        rows.append([name_of(row) + band, *numbers])
-    n_more = len(part["coefficients"]) - _MOST_ROWS
-    smooths = [
-        f"{printable(name_of(term))}: edf {term['edf']:.2f}" for term in part.get("terms", ()) if term["smoothness"]
+        rows.append([name_of(row) + band, *([estimate, "fixed", "", "", ""] if row["status"] == "fixed" else numbers)])
+    n_more = len(listed) - _MOST_ROWS
+    lines = ["", f"{title}:", *_table(rows), *[f"… and {n_more:,} more"] * (n_more > 0)]
+    tests = [
+        [name_of(term), f"{term['edf']:.2f}", *(_p_value(term["p_value"]) if "p_value" in term else ["", ""])]
+        for term in smooths
     ]
-    return ["", f"{title}:", *_table(rows), *[f"… and {n_more:,} more"] * (n_more > 0), *smooths]
+    return [*lines, "", *_table([["Penalised terms:", "edf", "p-value", ""], *tests])] if tests else lines
 
 
 def _groups(fit: Mapping[str, Any]) -> list[str]:
@@ -80,6 +84,9 @@ def _groups(fit: Mapping[str, Any]) -> list[str]:
 
 
 def of_model(model: Mapping[str, Any]) -> str:
+    if "times" in model:
+        each = [{key: own for key, own in model.items() if key != "times"}, *model["times"]]
+        return "\n\ntimes\n\n".join(map(of_model, each))
     spec = model["spec"]
     terms = " + ".join(term["name"] for term in model["terms"] if "part" not in term) or "1"
     lines = [
@@ -123,6 +130,11 @@ def of_diagnostics(reply: Mapping[str, Any]) -> str:
                 [name_of(t), str(t["df"]), _figure(t["statistic"], 4), *_p_value(t["p_value"])] for t in result["terms"]
             )
             lines += ["", *_table([["Dropping", "Df", "Statistic", "p-value", ""], *tests])]
+        for own in (result, result.get("holdout", {}), result.get("cross_validation", {})):
+            for name, levels in own.get("actual_over_expected", {}).get("by_column", {}).items():
+                fields = ("n_rows", "actual", "expected", "ratio")
+                rows = ([label, *(_figure(row[field]) for field in fields)] for label, row in levels.items())
+                lines += ["", *_table([[name, *fields], *rows])]
         for key, title in (("holdout", "Held out: "), ("cross_validation", "Cross-validated: ")):
             lines += ["", *_wrapped(_listed(result[key], _MEASURES), title)] if key in result else []
         if errors := result.get("bias_variance"):
@@ -134,3 +146,46 @@ def of_diagnostics(reply: Mapping[str, Any]) -> str:
             ]
         lines.append("")
     return "\n".join(lines + of_warnings(reply["warnings"])).rstrip()
+
+
+def of_estimates(reply: Mapping[str, Any]) -> str:
+    lines: list[str] = []
+    for target, result in (reply.get("effects") or reply["tests"]).items():
+        found = result["each"] if "tests" in reply else result
+        rows = [[target, "Estimate", "Std. Error", "Lower", "Upper", "p-value", ""]]
+        for row in found:
+            numbers = (_figure(row[field], 4) for field in ("estimate", "std_error", "lower", "upper"))
+            rows.append([name_of(row), *numbers, *_p_value(row["p_value"])])
+        lines += _table(rows)
+        lines += [
+            line for note in dict.fromkeys(row["note"] for row in found) if note for line in _wrapped(note, "NA: ")
+        ]
+        if "tests" in reply and len(found) > 1:
+            joint = result["joint"]
+            kind, df = "F" if len(joint["df"]) == 2 else "χ²", " and ".join(map(_figure, joint["df"]))
+            lines.append(
+                f"Together: {kind} {_figure(joint['statistic'], 4)} on {df} df, p {_p_value(joint['p_value'])[0]}"
+            )
+        lines.append("")
+    return "\n".join(lines + of_warnings(reply["warnings"])).rstrip()
+
+
+def of_comparison(reply: Mapping[str, Any]) -> str:
+    is_held_out = "differences" in reply
+    fields = ("n_rows", "deviance", "rmse", "mae", "gini") if is_held_out else ("edf", "deviance", "aic", "bic")
+    rows = [
+        [own["model_id"], *(_figure(own.get("holdout", own)[field]) for field in fields)] for own in reply["models"]
+    ]
+    lines = list(_table([["Held out" if is_held_out else "", *fields], *rows]))
+    for own in reply["tests"]:
+        found = f"{own['method']} {_figure(own['statistic'], 4)} on {own['df']} df, p {_p_value(own['p_value'])[0]}"
+        lines += ["", f"{' and '.join(own['model_ids'])}: {found}"]
+    for own in reply.get("differences", ()):
+        found = f"{own['measure']} {_figure(own['estimate'], 4)} ± {_figure(own['std_error'], 4)}"
+        lines += ["", printable(f"{' less '.join(reversed(own['model_ids']))}: {found}")]
+        totals = ("exposure", "actual", "first", "second")
+        tenths = [
+            [str(place), *(_figure(row[name]) for name in totals)] for place, row in enumerate(own["double_lift"], 1)
+        ]
+        lines += _table([["Double lift", *totals], *tenths]) if tenths else ()
+    return "\n".join(lines + of_warnings(reply["warnings"]))

@@ -1,6 +1,10 @@
 """Named columns of equal length, and the variables (columns or expressions) read from them."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from copy import copy
+from math import prod
+from types import MappingProxyType
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +15,7 @@ from glmserve.core.errors import RefusalError, listing, quote, suggestion
 from glmserve.core.expressions.evaluation import Evaluator, columns_in, refuse_inexact_levels
 from glmserve.core.expressions.summaries import Learner, learns
 from glmserve.core.expressions.syntax import Call, Chain, Name, Tree, parse, unbracketed
+from glmserve.core.fills import Fill
 from glmserve.core.limits import Limits
 from glmserve.core.parallel import ordered_map
 
@@ -51,6 +56,9 @@ def _known(names: list[str], known: Collection[str]) -> list[str]:
 
 
 class Frame:
+    fills: Mapping[str, Fill] = MappingProxyType({})  # what stands for a gap, by variable
+    exposure: str | None = None  # the variable that says how much each row counts when levels are compared in size
+
     def __init__(
         self,
         columns: dict[str, Column],
@@ -67,6 +75,7 @@ class Frame:
         self.columns, self.n_rows, self.limits, self.origin = columns, n_rows, limits, origin
         self.definitions = definitions or {}
         self._computed: dict[str, Column] = {}
+        self._unfilled: Frame | None = None
 
     def row_numbers(self, rows: Bools | Ints) -> Ints:
         positions = np.flatnonzero(rows) if rows.dtype == bool else np.asarray(rows, np.intp)
@@ -76,10 +85,32 @@ class Frame:
         spill.make_room(16 * len(rows) * len(self.columns), f"A copy of {len(rows):,} rows")
         taken = ordered_map(lambda column: column.take(rows), list(self.columns.values()), len(rows))
         columns = dict(zip(self.columns, taken, strict=True))
-        return Frame(columns, len(rows), self.limits, self.row_numbers(rows), self.definitions)
+        return self.changed(columns=columns, n_rows=len(rows), origin=self.row_numbers(rows))
+
+    def changed(self, **attributes: Any) -> "Frame":
+        """It keeps nothing that was worked out from the old attributes."""
+        result = copy(self)
+        vars(result).update(attributes, _computed={}, _unfilled=None)
+        return result
 
     def defined(self, definitions: Mapping[str, str]) -> "Frame":
-        return Frame(self.columns, self.n_rows, self.limits, self.origin, definitions)
+        return self.changed(definitions=definitions)
+
+    def with_column(self, name: str, column: Column) -> "Frame":
+        return self.changed(columns={**self.columns, name: column})
+
+    def of_grid(self, columns: Mapping[str, Column]) -> "Frame":
+        """A row for each combination of these columns' values."""
+        shape = [len(own) for own in columns.values()]
+        places = np.unravel_index(np.arange(prod(shape)), shape) if shape else ()
+        spread = {name: own.take(rows) for (name, own), rows in zip(columns.items(), places, strict=True)}
+        return self.changed(columns=spread, n_rows=prod(shape), origin=None)
+
+    @property
+    def unfilled(self) -> "Frame":
+        if self.fills and self._unfilled is None:
+            self._unfilled = self.changed(fills={})
+        return self._unfilled or self
 
     def learned(self, tree: Tree, frequency: Floats | None) -> str:
         """An expression's definition, with what it learns from these rows written in."""
@@ -92,10 +123,11 @@ class Frame:
         return Learner(lambda definition: own[f"({definition})"], as_numbers, frequency).definition(tree)
 
     def __getitem__(self, variable: str) -> Column:
-        if variable in self.columns:
+        if variable in self.columns and variable not in self.fills:
             return self.columns[variable]
         if variable not in self._computed:
-            self._computed[variable] = self._evaluate(variable)
+            column = self.unfilled[variable] if self.fills else self._evaluate(variable)
+            self._computed[variable] = self.fills[variable].into(column) if variable in self.fills else column
         return self._computed[variable]
 
     def numbers(self, variable: str) -> Floats:

@@ -11,11 +11,13 @@ from glmserve.core.arrays import Floats
 from glmserve.core.bases.base import Form
 from glmserve.core.design.layout import Layout
 from glmserve.core.design.term import Component
-from glmserve.core.errors import RefusalError
+from glmserve.core.errors import RefusalError, quote
+from glmserve.core.expressions.described_labels import position_among
 from glmserve.core.expressions.description import Describer
 from glmserve.core.expressions.syntax import parse
 from glmserve.core.families.likelihood import FAR, Likelihood
 from glmserve.core.families.traits import MEAN
+from glmserve.core.fills import Fill
 from glmserve.core.frame import columns_behind
 from glmserve.core.graph import Described, Node, Value, where
 from glmserve.core.inference.effects_in_rows import absorbed_probes
@@ -38,6 +40,7 @@ class ModelGraph:
             or describer.value(parse(model.definitions.get(name, name), limits.for_definitions))
             for name in variables
         }
+        self._values |= {name: _filled(self._values[name], fill) for name, fill in model.fills.items()}
         self._described = cache(self._describe)
 
     def means(self) -> dict[str, dict[str, Node]]:
@@ -142,6 +145,19 @@ class ModelGraph:
             )
 
 
+def described_product(model: StoredModel, limits: Limits) -> tuple[dict[str, Value], dict[str, dict[str, Node]]]:
+    """The columns and the `means` of a model, or of a product of several."""
+    first, *others = (ModelGraph(own, limits) for own in model.multiplied)
+    columns, means = dict(first.columns), first.means()
+    for other in others:
+        for name, value in other.columns.items():
+            if columns.setdefault(name, value).type != value.type:
+                raise RefusalError("invalid_request", f"The models take {quote(name)} as different types.")
+        (factor,) = (node for own in other.means().values() for node in own.values())
+        means = {target: {name: node * factor for name, node in own.items()} for target, own in means.items()}
+    return columns, means
+
+
 def _column(name: str, model: StoredModel) -> Value:
     """The engine's own column, less the values that the model takes for gaps."""
     kind, convention = model.columns[name], model.conventions[name]
@@ -154,6 +170,16 @@ def _column(name: str, model: StoredModel) -> Value:
     if tests := [node.equals(mark) for mark in marks]:
         node = where(reduce(Node.__or__, tests), graph.text("") if kind == "text" else graph.MISSING, node)
     return Value(node, kind, None, convention.categories, convention.has_local_times)
+
+
+def _filled(value: Value, fill: Fill) -> Value:
+    if not isinstance(level := fill.value, str):
+        return value._replace(node=where(value.is_known, value.node, level))
+
+    def find(labels: Sequence[str]) -> Node:
+        return where(value.is_known, position_among(value, labels), [*labels, level].index(level))
+
+    return Value(graph.ONE, "text", find)
 
 
 def _combined(factors: Sequence[Described], index: Node | None, coefficients: Floats) -> Node:

@@ -27,7 +27,7 @@ from glmserve.core.inference.fit import Fit
 from glmserve.core.limits import Limits
 from glmserve.core.options import describe
 from glmserve.core.solvers.predictors import Predictors
-from glmserve.schemas.exports import ExportedModel
+from glmserve.schemas.exports import MOST_MULTIPLIED, ExportedModel
 from glmserve.schemas.fit import MOST_CLASSES, Model
 from glmserve.schemas.stored import FORMAT, StoredModel, upgraded
 
@@ -58,29 +58,36 @@ def from_json(export: ExportedModel, limits: Limits) -> tuple[StoredModel, Model
         )
     given = export.reply
     try:
-        for terms in (export.model["terms"], *export.model["terms"].get("parts", {}).values()):
-            limits.check("max_terms", len(terms["bases"]) // MOST_PARTS, "The model has {} terms or more")
+        require(len(others := export.model.get("times", [])) < MOST_MULTIPLIED, "the product has too many models")
+        for whole in (own["terms"] for own in (export.model, *others)):
+            for terms in (whole, *whole.get("parts", {}).values()):
+                limits.check("max_terms", len(terms["bases"]) // MOST_PARTS, "The model has {} terms or more")
         reply = TypeAdapter(Model).validate_python(given, extra="forbid")
         model = StoredModel.model_validate(
             given := upgraded(export.model, export.version), context=_array, extra="forbid"
         )
-        require(len(model.terms.parts) <= _MOST_MODEL_PARTS, "the model has too many parts")
-        require(
-            not any(own.parts or own.groupings for own in model.terms.parts.values()), "a part has parts of its own"
-        )
-        for own in (model.terms, *model.terms.parts.values()):
-            _check_terms(own, limits)
-        for fit in model.fits.values():
-            _check_fit(fit, model)
-            _check_effects(fit, model.terms)
-        _check_names(model, reply, limits)
-        for fit in model.fits.values():
-            _check_coefficients(fit, model.terms)
+        require(not any(own.times for own in model.times), "a product holds another")
+        for own, shown in zip(model.multiplied, [reply, *reply.get("times", ())], strict=True):
+            _check_model(own, shown, limits)
+            require(not (model.times and own.why_not_multiplied()), "a model of the product has no single mean")
     except ValidationError as error:
         raise _invalid(describe(error, given)) from None
     except (ValueError, TypeError, LookupError, ArithmeticError, AttributeError) as error:
         raise _invalid(f"{str(error)[:200].rstrip('.')}.") from None
     return model, reply
+
+
+def _check_model(model: StoredModel, reply: Model, limits: Limits) -> None:
+    require(len(model.terms.parts) <= _MOST_MODEL_PARTS, "the model has too many parts")
+    require(not any(own.parts or own.groupings for own in model.terms.parts.values()), "a part has parts of its own")
+    for own in (model.terms, *model.terms.parts.values()):
+        _check_terms(own, limits)
+    for fit in model.fits.values():
+        _check_fit(fit, model)
+        _check_effects(fit, model.terms)
+    _check_names(model, reply, limits)
+    for fit in model.fits.values():
+        _check_coefficients(fit, model.terms)
 
 
 def _invalid(cause: str) -> RefusalError:
@@ -153,6 +160,7 @@ def _check_names(model: StoredModel, reply: Model, limits: Limits) -> None:
             frame.numbers(variable)
     except RefusalError as error:
         raise _invalid(error.detail) from None
+    require(model.fills.keys() <= {*model.terms.variables}, "`fills` names a column that is no input")
     require(model.ranges.keys() <= {*model.terms.variables}, "`ranges` names a column that is no input")
     for target, fit in model.fits.items():
         predictors, tables = Predictors(model.terms, fit.family), tables_of(reply["fits"][target])
@@ -181,6 +189,9 @@ def _check_effects(fit: Fit, terms: Terms) -> None:
             (own.probes, (n_levels, int(first.probes.size > 0))),
             *([(np.asarray(own.covariance), (width, width))] if grouping.is_random else []),
         ]
+        if own.covariance_slopes is not None:
+            n_errors = max(len(np.asarray(first.covariance_slopes)), n_roots)
+            shapes.append((own.covariance_slopes, (n_errors, width, width)))
         for crossing in own.crossings:
             require(0 <= crossing.other < len(fit.effects) and crossing.keys.size, "a crossing names no grouping")
             n_pairs, other = len(crossing.keys), terms.groupings[crossing.other]

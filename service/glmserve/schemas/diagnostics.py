@@ -1,13 +1,14 @@
 """POST /diagnostics and POST /compare."""
 
-from typing import Annotated, Literal, NotRequired
+from typing import Annotated, Literal, NotRequired, Self
 
-from pydantic import Field, FiniteFloat
+from pydantic import Field, FiniteFloat, model_validator
 from typing_extensions import TypedDict
 
 from glmserve.core.diagnostics.check import Test, Verdict
-from glmserve.core.diagnostics.holdout import Holdout, Measures
+from glmserve.core.diagnostics.holdout import ActualOverExpected, Holdout, Measures
 from glmserve.core.diagnostics.noise import Noise
+from glmserve.core.diagnostics.rivals import Difference
 from glmserve.core.diagnostics.term_tests import TermTest
 from glmserve.core.errors import Notice
 from glmserve.core.inference.folds import CrossValidationOptions, Seed
@@ -46,8 +47,8 @@ class DiagnosticsRequest(WithData):
     include: Annotated[list[Detail], one_or_many(Detail)] = Field(default_factory=list)
     order_by: Variable | None = None
     """The training rows' order in time, for the check of independence. By default the order in which they came."""
-    by: Variable | None = None
-    """Gives actual over expected for each level of this, in held-out rows or cross-validation."""
+    by: Annotated[list[Variable], Field(max_length=100), one_or_many(str)] | None = None
+    """Gives actual over expected for each level or band of these: in held-out rows, folds or the training rows."""
     seed: Seed = 0
     """For the quantile residuals of counts."""
     bias_variance: BiasVarianceOptions | None = None
@@ -127,6 +128,7 @@ class TargetDiagnostics(TypedDict):
     bias_weight: BiasWeight | None
     terms: NotRequired[list[TermTest]]
     rows: NotRequired[RowMeasures]
+    actual_over_expected: NotRequired[ActualOverExpected]
     holdout: NotRequired[Holdout]
     bias_variance: NotRequired[BiasVariance]
     cross_validation: NotRequired[CrossValidation]
@@ -138,12 +140,22 @@ class Diagnostics(TypedDict):
     warnings: list[Notice]
 
 
-class CompareRequest(Options):
-    """Models of the same rows, target and weights."""
+class CompareRequest(WithData):
+    """Models of the same rows, target and weights, or with held-out rows any models of one quantity."""
 
-    model_ids: list[str] = Field(min_length=2, max_length=100)
+    model_ids: Annotated[list[str], Field(min_length=1, max_length=100), one_or_many(str)]
     target: str | None = None
     """Which target to compare, where the models have several."""
+    against: Variable | None = None
+    """A column of the held-out rows that holds other predictions, such as the current tariff's."""
+    table: Literal["markdown", "latex", "csv"] | None = None
+    """Adds the models' weights side by side, as text."""
+
+    @model_validator(mode="after")
+    def _has_a_pair(self) -> Self:
+        if len(self.model_ids) < 2 and not (self.against or self.table):
+            raise ValueError("`model_ids` needs at least 2 models, unless there is `against` or a `table`.")
+        return self
 
 
 class ComparedModel(TypedDict):
@@ -152,6 +164,7 @@ class ComparedModel(TypedDict):
     bic: float | None
     deviance: float | None
     edf: float
+    holdout: NotRequired[Holdout]
 
 
 class NestedTest(TypedDict):
@@ -167,4 +180,6 @@ class NestedTest(TypedDict):
 class Comparison(TypedDict):
     models: list[ComparedModel]
     tests: list[NestedTest]
+    differences: NotRequired[list[Difference]]
+    table: NotRequired[str]
     warnings: list[Notice]

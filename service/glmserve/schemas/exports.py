@@ -2,17 +2,21 @@
 
 from typing import Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, RootModel, field_validator, model_validator
 
 from glmserve.core.inference.folds import CrossValidationOptions
 from glmserve.core.options import Options, Variable
+from glmserve.schemas.data import Tags
 from glmserve.schemas.diagnostics import BiasVarianceOptions
 
+MOST_MULTIPLIED = 10
 Dialect = Literal["sqlite", "postgresql", "duckdb"]
 
 
 class ExportRequest(Options):
-    format: Literal["json", "table", "sql", "onnx"] = "json"
+    format: Literal["json", "table", "covariance", "tariff", "sql", "onnx"] = "json"
+    file: Literal["csv", "xlsx"] | None = None
+    """For `tariff`. By default CSV, unless `Accept` asks for a workbook."""
     table: str = Field("data", min_length=1, max_length=200)
     """For `sql`: the table to score. A dot sets off a schema."""
     dialect: Dialect = "sqlite"
@@ -22,6 +26,8 @@ class ExportRequest(Options):
     def _consistent(self) -> Self:
         if self.format != "sql" and (self.table, self.dialect) != ("data", "sqlite"):
             raise ValueError("`table` and `dialect` apply only to the format `sql`.")
+        if self.format != "tariff" and self.file:
+            raise ValueError("`file` applies only to the format `tariff`.")
         return self
 
 
@@ -50,3 +56,15 @@ class ExportedModel(Options):
     """The body that `/fit` returned."""
     model: dict[str, Any]
     """What was learned, and the weights."""
+
+
+class ProductRequest(Options):
+    """The product of some models' means, such as a frequency and a severity. It keeps its own copies of them."""
+
+    product: list[str] = Field(min_length=2, max_length=MOST_MULTIPLIED)
+    """Their IDs or aliases. The first one's target names the result."""
+    tags: Tags = Field(default=[])
+
+
+class NewModelRequest(RootModel[ExportedModel | ProductRequest]):
+    """A JSON export, or the models to multiply."""

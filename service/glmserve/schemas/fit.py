@@ -1,25 +1,29 @@
 """POST /fit, and the models that it stores."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Annotated, Any, Literal, NotRequired, Self
 
 from pydantic import Field, FiniteFloat, model_validator
 from typing_extensions import TypedDict
 
+from glmserve.core.bases.base import Part
 from glmserve.core.bases.random_effect import RandomEffectSpec
 from glmserve.core.bases.registry import BasisSpec
 from glmserve.core.design.group_plans import is_grouping
 from glmserve.core.design.terms import Plan
 from glmserve.core.errors import Notice, RefusalError, listing
+from glmserve.core.expressions.syntax import logged_addends, parse
 from glmserve.core.families.abilities import Ability
 from glmserve.core.families.gaussian import is_least_squares
 from glmserve.core.families.links import LinkName
 from glmserve.core.families.registry import FAMILIES, FamilyName, make_family, title, why_not
 from glmserve.core.families.traits import DISPERSION, PLAIN, ZERO, Variant
+from glmserve.core.inference.constraints import Constraint
 from glmserve.core.inference.covariance import MODEL_COVARIANCE, Covariance, covariance_variables
 from glmserve.core.inference.estimation import TargetFit
 from glmserve.core.inference.method import AUTO_SOLVER, Instruments, Method, PenaltySpec, SolverSpec
 from glmserve.core.levels import Level, level_label
+from glmserve.core.limits import Limits
 from glmserve.core.options import Positive, Variable
 from glmserve.schemas.data import Reading, Tags, WithData, one_or_many
 from glmserve.schemas.parts import PartModel, ZeroModel
@@ -74,8 +78,10 @@ class FitSpec(Reading):
     """Added to the linear predictor."""
     exposure: Variable | None = None
     """Its log is added to the linear predictor. For the log link."""
-    missing: Literal["drop", "error"] = "drop"
-    """What to do with a row that lacks a value that the model uses."""
+    missing: Literal["drop", "error", "keep"] = "drop"
+    """What to do with a row that lacks a value that the model uses. `keep` gives an input's gaps their own weight."""
+    constraints: list[Constraint] | None = Field(None, max_length=1000)
+    """Fixes or bounds weights of the mean, or makes a term's weights rise or fall."""
     covariance: Covariance = MODEL_COVARIANCE
     """How standard errors are found, here and in term tests and `/predict`."""
     penalty: PenaltySpec | None = None
@@ -83,6 +89,8 @@ class FitSpec(Reading):
     solver: SolverSpec = AUTO_SOLVER
     level: Probability = 0.95
     """Of the coefficients' intervals."""
+    interval: Literal["wald", "profile"] | None = None
+    """`profile` takes those intervals from the likelihood, as R's `confint` does. By default `wald`."""
     tags: Tags = Field(default=[])
     """For finding the model later, with `GET /models?tag=`."""
 
@@ -110,12 +118,14 @@ class FitSpec(Reading):
         return self
 
     def why_not_grouped(self) -> str | None:
-        """What cannot go with absorbed effects, instruments or random effects, once the basis is explicit.
+        """What cannot go with groupings, instruments, constraints or profiles, once the basis is explicit.
 
         It is no part of validation, since a stored model's spec must stay valid.
         """
         products = [parts for own in self.basis or () for parts in own.products()]
         is_random = self.is_marginal and any(is_grouping(Plan("", parts, 0)) for parts in products)
+        if problem := self._why_not_held(is_random):
+            return problem
         if not (self.absorb or self.instruments or is_random):
             return None
         parts = [part for own in products for part in own]
@@ -139,10 +149,43 @@ class FitSpec(Reading):
             return problem
         return next((f"{what} cannot go with {other}. {remedy}" for other, found in obstacles.items() if found), None)
 
+    def _why_not_held(self, is_random: bool) -> str | None:
+        """A profile too is found by holding weights at values."""
+        if not (self.constraints or self.interval == "profile"):
+            return None
+        family, shrinkage = self.method.family, self.method.shrinkage
+        obstacles: dict[str, object] = {
+            "absorbed or random effects": self.absorb or is_random,
+            "instruments": self.instruments,
+            "a `solver` other than 'direct'": self._is_by_descent,
+            title(self.family, self.variant): not family.is_smooth or (self.constraints and family.told_apart_by),
+            "a `penalty` other than a ridge": self.penalty and not (shrinkage and not shrinkage.alpha),
+            "a smooth's `shape`": self._has_a_shape,
+        }
+        what = "`constraints`"
+        if self.interval == "profile":
+            what = "A profile `interval`"
+            obstacles |= {
+                "`constraints`": self.constraints,
+                "a `penalty` or a smooth": self.penalty or self._penalised_parts,
+                "a robust `covariance`": self.covariance.type != "model",
+            }
+        return next((f"{what} cannot go with {other}." for other, found in obstacles.items() if found), None)
+
+    @property
+    def _penalised_parts(self) -> list[Part]:
+        specs = [*(self.basis or ()), *(own for part in self.parts.values() for own in part.basis or ())]
+        return [part for spec in specs for parts in spec.products() for part in parts if part.is_penalised]
+
     @property
     def _has_a_shape(self) -> bool:
-        specs = [*(self.basis or ()), *(own for part in self.parts.values() for own in part.basis or ())]
-        return any(p.is_penalised and getattr(p, "shape", None) for s in specs for parts in s.products() for p in parts)
+        return any(getattr(part, "shape", None) for part in self._penalised_parts)
+
+    def exposure_among(self, columns: Container[str], limits: Limits) -> str | None:
+        """The `exposure`, or else the first column whose log is an addend of the offset under a log link."""
+        if self.exposure or self.offset is None or self.offset in columns or self.method.family.link.name != "log":
+            return self.exposure
+        return next((name for name in logged_addends(parse(self.offset, limits)) if name in columns), None)
 
     @property
     def is_marginal(self) -> bool:
@@ -220,6 +263,8 @@ class FitSpec(Reading):
             self.solver,
             self.variant,
             self.instruments,
+            constraints=tuple(self.constraints or ()),
+            is_profiled=self.interval == "profile",
         )
 
     @property
@@ -259,6 +304,9 @@ class Model(TypedDict):
     terms: list[TermInfo]
     fits: dict[str, TargetFit]
     warnings: list[Notice]
+    times: NotRequired[
+        Annotated[list["Model"], Field(description="In a product, the other models. The rest describes the first.")]
+    ]
 
 
 class ModelSummary(TypedDict):

@@ -50,6 +50,9 @@ class TargetPredictions(TypedDict):
     quantiles: NotRequired[Annotated[dict[str, Numbers | Cells], Field(description="By quantile, such as `0.9`.")]]
     lower: NotRequired[Bounds]
     upper: NotRequired[Bounds]
+    original: NotRequired[
+        Annotated[dict[str, Numbers], Field(description="For log(y) or sqrt(y): `mean`, `median` and any ends, of y.")]
+    ]
     label: NotRequired[Cells]
     std_error: NotRequired[Numbers | dict[str, Numbers]]
     zero_probability: NotRequired[Numbers]

@@ -12,6 +12,7 @@ from glmserve.core.columns import ColumnType
 from glmserve.core.convention import Convention
 from glmserve.core.design.terms import Terms
 from glmserve.core.errors import RefusalError, damaged
+from glmserve.core.fills import Fill
 from glmserve.core.inference.fit import Fit
 from glmserve.core.inference.method import Method
 from glmserve.core.inference.statistics import Statistics
@@ -39,6 +40,19 @@ class StoredModel(BaseModel):
     terms: Terms
     fits: dict[str, Fit]
     statistics: dict[str, Statistics]
+    fills: dict[str, Fill] = {}
+    times: list["StoredModel"] = []  # in a product, the models whose means multiply this one's
+
+    @property
+    def multiplied(self) -> list["StoredModel"]:
+        """The models of a product, each alone. Any other model is a product of one."""
+        return [self.model_copy(update={"times": []}), *self.times] if self.times else [self]
+
+    def why_not_multiplied(self) -> str | None:
+        fit, *others = self.fits.values()
+        if others or "mean" not in fit.family.abilities:
+            return "has no single mean for each row"
+        return None if fit.transform is None else "is of a log or a root. Fit the target itself, with a log link"
 
     def method(self, target: str) -> Method:
         return replace(self.spec.method, is_wide=self.fits[target].is_wide)

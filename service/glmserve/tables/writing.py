@@ -1,6 +1,7 @@
 """Replies as JSON, and columns of results as CSV, Arrow or Parquet."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from io import BytesIO
 from typing import Any, Literal
 
 import numpy as np
@@ -127,3 +128,23 @@ def write_table(table: pa.Table, file_format: FileFormat, sink: Any) -> None:
             if file_format == "csv":
                 columns = [_inert(column) if column.type == pa.string() else column for column in columns]
             writer.write_table(pa.table(columns, schema=schema))
+
+
+def as_csv(table: pa.Table) -> bytes:
+    write_table(table, "csv", sink := pa.BufferOutputStream())
+    return bytes(sink.getvalue())
+
+
+def as_workbook(table: pa.Table) -> bytes:
+    """Each text is written as a string, so none becomes a formula, a link or a number."""
+    from xlsxwriter import Workbook
+
+    with Workbook(sink := BytesIO(), {"in_memory": True}) as workbook:
+        sheet = workbook.add_worksheet()
+        for place, (name, column) in enumerate(table.to_pydict().items()):
+            for row, cell in enumerate([name, *column]):
+                if cell is not None:
+                    (sheet.write_string if isinstance(cell, str) else sheet.write_number)(row, place, cell)
+        sheet.freeze_panes(1, 0)
+        sheet.autofit()
+    return sink.getvalue()

@@ -15,7 +15,7 @@ from glmserve.core.design.design import Design
 from glmserve.core.diagnostics.subject import Subject
 from glmserve.core.errors import RefusalError
 from glmserve.core.families.traits import MEAN
-from glmserve.core.frame import Frame, columns_behind
+from glmserve.core.frame import columns_behind
 from glmserve.core.inference.predicting import predicted
 from glmserve.workflows.scoring import design_rows
 
@@ -144,7 +144,7 @@ class Effects:
             name: _holding(frame[name], np.resize(changes.get(name, value), n_rows))
             for name, value in self.typical.items()
         }
-        rows = Frame(columns, n_rows, frame.limits, definitions=frame.definitions)
+        rows = frame.changed(columns=columns, n_rows=n_rows, origin=None)
         return design_rows(
             self._subject.terms,
             rows,

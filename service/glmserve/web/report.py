@@ -116,9 +116,7 @@ def _ranked(subject: Subject, is_classifier: bool) -> Chart:
     n_rows, fit = subject.frame.n_rows, subject.fit
     rows = np.arange(n_rows) if n_rows <= 2 * _MOST_ROWS_RANKED else spread_rows(n_rows, _MOST_ROWS_RANKED)
     response, means, unused = subject.response.take(rows), subject.residuals.fitted[rows], np.zeros(len(rows))
-    exposure = np.exp(response.offset) if response.offset is not None and fit.link == "log" else None
-    if subject.groups is not None and exposure is not None:
-        exposure = exposure / np.exp(subject.groups.eta[rows]) if subject.has_offset else None
+    exposure = None if subject.exposure is None else subject.exposure[rows]
     measures = holdout(
         Scored(response, unused, unused, means, unused, exposure), fit.family, is_classifier=fit.labels is not None
     )

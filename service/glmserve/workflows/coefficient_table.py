@@ -21,9 +21,10 @@ from glmserve.core.levels import level_label
 from glmserve.core.solvers.predictors import Member, Predictors
 from glmserve.schemas.fit import Model
 from glmserve.schemas.stored import StoredModel
-from glmserve.tables.writing import write_table
+from glmserve.tables.writing import as_csv
 from glmserve.workflows.context import Context
-from glmserve.workflows.replay import training_rows
+from glmserve.workflows.replay import training_rows_if_kept
+from glmserve.workflows.targets import exposure_of
 from glmserve.workflows.training import Training
 
 _NUMBERS = ("estimate", "std_error", "lower", "upper", "p_value")
@@ -31,18 +32,20 @@ _BYTES_PER_EFFECT = 600
 
 
 def coefficient_table(model: StoredModel, context: Context) -> bytes:
-    training = None if model.dataset_id is None else training_rows(model, context, [])
-    n_effects = sum(own.values.size for fit in model.fits.values() for own in fit.effects)
-    context.reserve(Need(_BYTES_PER_EFFECT * n_effects), f"A table of {n_effects:,} effects")
-    rows = list(_rows(model, training, context))
-    tables = [pa.Table.from_pylist(rows)] * bool(rows) + list(_of_levels(model, training))
-    write_table(pa.concat_tables(tables, promote_options="permissive"), "csv", sink := pa.BufferOutputStream())
-    return bytes(sink.getvalue())
-
-
-def _rows(model: StoredModel, training: Training | None, context: Context) -> Iterator[dict[str, Any]]:
-    """A row for each weight and each reference level."""
+    """A product lists each of its models in turn."""
     reply: Model = orjson.loads(context.store.model_reply(model.model_id))
+    tables = []
+    for own, shown in zip(model.multiplied, [reply, *reply.get("times", ())], strict=True):
+        training = training_rows_if_kept(own, context)
+        n_effects = sum(effects.values.size for fit in own.fits.values() for effects in fit.effects)
+        context.reserve(Need(_BYTES_PER_EFFECT * n_effects), f"A table of {n_effects:,} effects")
+        rows = list(_rows(own, shown, training))
+        tables += [pa.Table.from_pylist(rows)] * bool(rows) + list(_of_levels(own, training))
+    return as_csv(pa.concat_tables(tables, promote_options="permissive"))
+
+
+def _rows(model: StoredModel, reply: Model, training: Training | None) -> Iterator[dict[str, Any]]:
+    """A row for each weight and each reference level."""
     labelled = {own.family.told_apart_by for own in model.fits.values()} - {None}
     for position, (target, fit) in enumerate(reply["fits"].items()):
         for part, member, term, listed in _by_term(model, target, fit):
@@ -57,6 +60,9 @@ def _rows(model: StoredModel, training: Training | None, context: Context) -> It
                 else _sizes(model, terms, term, training, training.targets[position])
             )
             is_of_logs = part in (DISPERSION, ZERO) or model.spec.link in ("log", "logit")
+            # The weight of a spline's function, or of a power, is no relativity.
+            bases = [terms.bases[own.basis] for own in (term.components if term else ())]
+            is_of_logs &= all(basis.has_levels or basis.kind == "linear" for basis in bases)
             for index, row in enumerate(listed if term is None else _with_reference(terms, term, listed)):
                 shown: dict[str, Any] = lead | {
                     name: row.get(name) for name in ("term", "name", "level", "status", *_NUMBERS)
@@ -150,8 +156,8 @@ def _sizes(model: StoredModel, terms: Terms, term: Term, training: Training, tar
         return {}
     counts = np.ones(len(response.y)) if response.frequency is None else response.frequency
     amounts: dict[str, Floats] = {"rows": counts}
-    if response.offset is not None and model.spec.link == "log":
-        amounts["exposure"] = counts * np.exp(response.offset)
+    if (exposure := exposure_of(training.frame, model.spec)) is not None:
+        amounts["exposure"] = counts * exposure
     if response.precision is not None:
         amounts["weight"] = counts * response.precision
     shape = [basis.size for basis in bases]

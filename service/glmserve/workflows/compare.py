@@ -5,6 +5,7 @@ from itertools import combinations_with_replacement, pairwise
 from typing import NamedTuple
 
 import numpy as np
+from pydantic import TypeAdapter
 
 from glmserve.core import progress
 from glmserve.core.arrays import Floats
@@ -22,10 +23,15 @@ from glmserve.core.inference.method import AUTO_SOLVER, Target
 from glmserve.core.inference.solving import solve
 from glmserve.core.inference.statistics import Statistics
 from glmserve.core.solvers.least_squares import least_squares
+from glmserve.schemas.data import Upload
 from glmserve.schemas.diagnostics import ComparedModel, CompareRequest, Comparison, NestedTest
+from glmserve.schemas.fit import Model
 from glmserve.schemas.stored import StoredModel
+from glmserve.tables.table import Table
 from glmserve.workflows.context import Context
+from glmserve.workflows.held_out import compared
 from glmserve.workflows.replay import own_rows, training_rows
+from glmserve.workflows.side_by_side import side_by_side
 from glmserve.workflows.sizing import memory_to_refit
 
 
@@ -38,10 +44,56 @@ class _Entry(NamedTuple):
     frame: Frame
 
 
-def compare(request: CompareRequest, context: Context) -> Comparison:
-    models = [context.model(model_id) for model_id in request.model_ids]
-    name = request.target or next(iter(models[0].fits))
-    entries = [_entry(model, name, request.target is not None, context) for model in models]
+def compare(request: CompareRequest, sent: Table | None, context: Context) -> Comparison:
+    is_held_out = sent is not None or request.dataset_id is not None
+    if not is_held_out and (idle := [name for name in (*Upload.model_fields, "against") if getattr(request, name)]):
+        raise RefusalError("invalid_request", f"`{idle[0]}` applies to held-out rows. Send `data` or a `dataset_id`.")
+    read = context.model_or_product if is_held_out and not request.table else context.model
+    models = list(map(read, request.model_ids))
+    names = [_target(model, request.target) for model in models]
+    result = Comparison(models=list(map(_as_fitted, models, names)), tests=[], warnings=[])
+    if is_held_out:
+        table = context.table(request, sent)
+        each, result["differences"], result["warnings"] = compared(
+            models, names, table, request, request.against, context
+        )
+        for own, holdout in zip(result["models"], each, strict=True):
+            own["holdout"] = holdout
+    elif len(models) > 1:
+        try:
+            result = _on_training_rows(models, request.target or names[0], context)
+        except RefusalError as error:
+            if request.table is None:
+                raise
+            result["warnings"].append(notice("not_comparable", error.detail))
+    if request.table is not None:
+        replies = [TypeAdapter(Model).validate_json(context.store.model_reply(model.model_id)) for model in models]
+        result["table"] = side_by_side(replies, names, request.table)
+    return result
+
+
+def _target(model: StoredModel, asked: str | None) -> str:
+    if len(model.fits) > 1 if asked is None else asked not in model.fits:
+        problem = f"The model {quote(model.model_id)} has the target(s) {listing(list(model.fits))}."
+        raise RefusalError("invalid_request", f"{problem} Name in `target` one that all the models share.")
+    return asked or next(iter(model.fits))
+
+
+def _described(model_id: str, figures: Statistics) -> ComparedModel:
+    return ComparedModel(
+        model_id=model_id, aic=figures["aic"], bic=figures["bic"], deviance=figures["deviance"], edf=figures["edf"]
+    )
+
+
+def _as_fitted(model: StoredModel, name: str) -> ComparedModel:
+    if not model.times:
+        return _described(model.model_id, model.statistics[name])
+    edf = sum(figures["edf"] for own in model.multiplied for figures in own.statistics.values())
+    return ComparedModel(model_id=model.model_id, aic=None, bic=None, deviance=None, edf=edf)
+
+
+def _on_training_rows(models: list[StoredModel], name: str, context: Context) -> Comparison:
+    entries = [_entry(model, _target(model, name), context) for model in models]
     for entry in entries[1:]:
         _require_same_rows(entries[0], entry, name)
     entries = [_made_comparable(entry, entries) if _is_mixed(entry) else entry for entry in progress.steps(entries)]
@@ -72,18 +124,10 @@ def compare(request: CompareRequest, context: Context) -> Comparison:
     if entries[0].response.prior is not None and len({e.fit.family.weights_divide_dispersion for e in entries}) > 1:
         message = "The `weights` enter these likelihoods in different ways, so AIC cannot rank them."
         notices.append(notice("not_comparable", message))
-    described = [
-        ComparedModel(model_id=e.model.model_id, aic=f["aic"], bic=f["bic"], deviance=f["deviance"], edf=f["edf"])
-        for e in entries
-        for f in [e.figures]
-    ]
-    return Comparison(models=described, tests=tests, warnings=notices)
+    return Comparison(models=[_described(e.model.model_id, e.figures) for e in entries], tests=tests, warnings=notices)
 
 
-def _entry(model: StoredModel, name: str, was_named: bool, context: Context) -> _Entry:
-    if name not in model.fits or (len(model.fits) > 1 and not was_named):
-        problem = f"The model {quote(model.model_id)} has the target(s) {listing(list(model.fits))}."
-        raise RefusalError("invalid_request", f"{problem} Name in `target` one that all the models share.")
+def _entry(model: StoredModel, name: str, context: Context) -> _Entry:
     training = training_rows(model, context, [])
     context.reserve(memory_to_refit(model.terms, model.method(name), training.frame.n_rows), "The comparison")
     frame, target = own_rows(training.frame, next(target for target in training.targets if target.name == name))
@@ -166,6 +210,8 @@ def _why_no_test(small: _Entry, large: _Entry) -> str | None:
         return "the family has no likelihood. The `terms` of /diagnostics give Wald's tests"
     if any(e.model.spec.penalty or e.fit.smoothing is not None or e.fit.is_wide for e in (small, large)):
         return "one is penalised or very wide, so its deviance has no simple distribution"
+    if small.model.spec.constraints or large.model.spec.constraints:
+        return "one has `constraints`"
     if small.model.spec.instruments or large.model.spec.instruments:
         return "a fit with instruments has no likelihood. The `terms` of /diagnostics give Wald's tests"
     if small.figures["n_rows"] != large.figures["n_rows"]:

@@ -13,7 +13,7 @@ import pyarrow as pa
 from glmserve.core import spill
 from glmserve.core.container import allowance
 from glmserve.core.design.design import Need, remote
-from glmserve.core.errors import RefusalError, damaged
+from glmserve.core.errors import RefusalError, damaged, listing
 from glmserve.core.footprint import Footprint
 from glmserve.schemas.data import WithData
 from glmserve.schemas.stored import StoredModel
@@ -79,8 +79,17 @@ class Context:
         is_spilled = spill.make_room(need.fixed + need.for_rows, what)
         self.wait_for_memory(min(need.fixed + (limit // 2 if is_spilled else need.for_rows), limit))
 
-    def model(self, model_id: str) -> StoredModel:
+    def model_or_product(self, model_id: str) -> StoredModel:
         return StoredModel.from_bytes(self.store.model(model_id), model_id)
+
+    def model(self, model_id: str) -> StoredModel:
+        if (model := self.model_or_product(model_id)).times:
+            parts = listing([own.model_id for own in model.times])
+            problem = "A product has no weights of its own. It predicts, exports, and is judged on held-out rows."
+            raise RefusalError(
+                "invalid_request", f"{problem} Ask this of the models that it multiplies, such as {parts}."
+            )
+        return model
 
     def dataset(self, dataset_id: str) -> Table:
         stored = self.store.dataset_rows(dataset_id)

@@ -34,6 +34,7 @@ from glmserve.schemas.stored import StoredModel
 from glmserve.tables.table import Table
 from glmserve.workflows.bias_variance import bias_variance
 from glmserve.workflows.context import Context
+from glmserve.workflows.held_out import judge, rows_left_out
 from glmserve.workflows.replay import held_out_rows, own_rows, subject_of, training_rows
 from glmserve.workflows.sizing import memory_to_refit
 from glmserve.workflows.training import Training
@@ -47,11 +48,14 @@ def diagnose(
     then: Callable[[Subject, TargetDiagnostics], None] | None = None,
 ) -> Diagnostics:
     """`then` is shown each target's rows and residuals with its results."""
-    model, folds = context.model(request.model_id), request.cross_validation
-    has_rows = sent is not None or request.dataset_id is not None
+    has_rows, folds, by = sent is not None or request.dataset_id is not None, request.cross_validation, request.by or []
+    is_only_held_out = has_rows and not (request.include or folds or request.bias_variance or request.order_by or then)
+    model = (context.model_or_product if is_only_held_out else context.model)(request.model_id)
+    if model.times:
+        return _of_product(model, context.table(request, sent), request, context)
     _refuse_what_cannot_apply(request, model, has_rows)
     order_by = request.order_by or getattr(model.spec.covariance, "order_by", None)
-    also = [order_by, *([folds.group_by, folds.order_by, request.by] if folds else [])]
+    also = [order_by, *([folds.group_by, folds.order_by] if folds else []), *(by if folds or not has_rows else [])]
     training = training_rows(model, context, [variable for variable in also if variable])
     per_row = 8 * (
         12
@@ -64,9 +68,7 @@ def diagnose(
     context.reserve(size, f"Checking a model of {training.frame.n_rows:,} rows")
     held_out = None
     if has_rows:
-        held_out = held_out_rows(
-            model, context.table(request, sent), request, [*filter(None, [request.by])], context.limits
-        )
+        held_out = held_out_rows(model, context.table(request, sent), request, by, context.limits)
 
     notices: list[Notice] = held_out.notices if held_out else []
     if request.dataset_id == model.dataset_id and request.where == model.spec.where:
@@ -99,8 +101,10 @@ def diagnose(
         if "rows" in request.include:
             result["rows"] = _rows(subject, training, target)
         unseen = (held_out.frame, held_out.targets[position]) if held_out else None
-        if unseen or folds:
-            validator = Validator(model, training, target, request.by, context, notices)
+        if unseen or folds or by:
+            validator = Validator(model, training, target, by, context, notices)
+            if not (unseen or folds):
+                result["actual_over_expected"] = validator.in_training()
             if unseen:
                 result["holdout"] = validator.held_out(*unseen)
             if folds:
@@ -115,6 +119,16 @@ def diagnose(
     return Diagnostics(model_id=model.model_id, diagnostics=results, warnings=notices)
 
 
+def _of_product(model: StoredModel, table: Table, request: DiagnosticsRequest, context: Context) -> Diagnostics:
+    (name,) = model.fits
+    judged = judge(model, name, table, request, request.by or [], context)
+    summary = "A product is judged only on held-out rows. Check the models that it multiplies one by one."
+    result = TargetDiagnostics(summary=summary, checks={}, vif={}, bias_weight=None, holdout=judged.holdout())
+    return Diagnostics(
+        model_id=model.model_id, diagnostics={name: result}, warnings=rows_left_out(len(judged.rows), table, request)
+    )
+
+
 def _refuse_what_cannot_apply(request: DiagnosticsRequest, model: StoredModel, has_rows: bool) -> None:
     if request.bias_variance or request.by:
         model.spec.require("mean")
@@ -123,8 +137,6 @@ def _refuse_what_cannot_apply(request: DiagnosticsRequest, model: StoredModel, h
             "invalid_request", "`bias_variance` judges predictions, so it does not apply to instruments."
         )
     idle = [name for name in Upload.model_fields if getattr(request, name)]
-    if request.by is not None and request.cross_validation is None:
-        idle.append("by")
     if idle and not has_rows:
         raise RefusalError("invalid_request", f"`{idle[0]}` applies to held-out rows. Send `data` or a `dataset_id`.")
 

@@ -29,12 +29,16 @@ def _n_steps(model: StoredModel) -> int:
 
 def is_slow(model: StoredModel) -> bool:
     """Whether even one row may take a tenth of a second."""
+    if model.times:
+        return any(map(is_slow, model.multiplied))
     text = _expressions(model)
     n_lists = len(_MAKES_A_LIST.findall(text))
     return len(text) > _SLOWER * _MOST_CHARACTERS or n_lists > _SLOWER or _n_steps(model) > _SLOWER * _MOST_STEPS
 
 
 def is_quick(model: StoredModel) -> bool:
+    if model.times:
+        return len(model.times) < 3 and all(map(is_quick, model.multiplied))
     terms, text = model.terms.joint, _expressions(model)
     if len(text) > _MOST_CHARACTERS or _MAKES_A_LIST.search(text) or _n_steps(model) > _MOST_STEPS:
         return False
@@ -55,4 +59,4 @@ def are_few(request: PredictRequest, n_rows: int, model: StoredModel) -> bool:
     n_predictors = _n_predictors(model)
     if n_predictors > len(model.fits) and (request.interval != "none" or request.include):
         return False  # their errors take a pass for each pair of predictors
-    return n_rows * n_predictors * len(model.terms.joint.functions) <= _MOST_VALUES
+    return n_rows * n_predictors * sum(len(own.terms.joint.functions) for own in (model, *model.times)) <= _MOST_VALUES

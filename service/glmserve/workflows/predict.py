@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
+from scipy import special
 
 from glmserve.core.arrays import Bools, Floats, Ints, product
 from glmserve.core.columns import Column
@@ -46,6 +47,8 @@ _CAUSES = {
 
 
 def predict(request: PredictRequest, table: Table, model: StoredModel, context: Context) -> Predictions:
+    if model.times:
+        return _of_product(request, table, model, context)
     spec, terms, limits = model.spec, model.terms, context.limits
     _refuse_what_cannot_apply(request, model)
     width = 4 + len(request.include) + len(request.keep) + len(terms.terms) * ("contributions" in request.include)
@@ -89,6 +92,36 @@ def predict(request: PredictRequest, table: Table, model: StoredModel, context: 
     if frame.origin is not None:
         reply["row"] = frame.origin
     _admit_texts(reply, need, what, context)
+    return reply
+
+
+def _of_product(request: PredictRequest, table: Table, model: StoredModel, context: Context) -> Predictions:
+    """The models' errors are taken as independent, as those of a frequency and a severity are."""
+    if _needs_a_distribution(request) or {*request.include} - {"std_error"}:
+        problem = "A product has only a mean, its `std_error` and a 'confidence' `interval`."
+        raise RefusalError("invalid_request", f"{problem} Ask the models that it multiplies for the rest.")
+    if request.interval == "none" and request.level != 0.95:
+        _refuse_what_cannot_apply(request, model)
+    plain = request.model_copy(
+        update={"interval": "none", "level": 0.95, "include": ["std_error"] * _needs_errors(request)}
+    )
+    first, *others = model.multiplied
+    reply = predict(plain, table, first, context)
+    ((name, result),) = reply["predictions"].items()
+    mean, error = result["mean"], cast(Floats, result.get("std_error", np.nan))
+    for own in others:
+        further = predict(plain.model_copy(update={"keep": []}), table, own, context)
+        (result,) = further["predictions"].values()
+        if "std_error" in result:
+            error = np.hypot(error * result["mean"], mean * cast(Floats, result["std_error"]))
+        mean = mean * result["mean"]
+        reply["warnings"] += [found for found in further["warnings"] if found not in reply["warnings"]]
+    reply["predictions"][name] = result = TargetPredictions(mean=mean)
+    if request.interval == "confidence":
+        ends = mean * np.exp(np.outer([1, -1], special.ndtri((1 - request.level) / 2) * error / mean))
+        result["lower"], result["upper"] = ends.min(axis=0), ends.max(axis=0)
+    if "std_error" in request.include:
+        result["std_error"] = error
     return reply
 
 
@@ -184,6 +217,14 @@ def _results(request: PredictRequest, prediction: Prediction, precision: Floats 
         result["quantiles"] = dict(
             zip(map(level_label, levels), map(as_observed, np.maximum.accumulate(ends)), strict=True)
         )
+    if fit.transform is not None:
+        ends_given: dict[str, Floats] = {
+            end: cast(Floats, result.get(end)) for end in ("lower", "upper") if end in result
+        }
+        result["original"] = {
+            "mean": prediction.original_mean,
+            **{name: fit.transform.undone(own) for name, own in {"median": result["mean"], **ends_given}.items()},
+        }
     if fit.labels is not None:
         result["label"] = _labels(fit.labels, prediction.choice)
     if "std_error" in request.include:

@@ -24,6 +24,7 @@ from glmserve.schemas.stored import StoredModel
 from glmserve.tables.table import Table
 from glmserve.workflows.context import Context
 from glmserve.workflows.scoring import as_new_rows
+from glmserve.workflows.targets import exposure_of
 from glmserve.workflows.training import Training, prepare
 
 
@@ -43,6 +44,16 @@ def training_rows(model: StoredModel, context: Context, also: list[str]) -> Trai
         raise RefusalError(error.code, f"{error.detail} {hint}") from None
 
 
+def training_rows_if_kept(model: StoredModel, context: Context) -> Training | None:
+    """An imported model has none, and a product outlives those of the models that it copied."""
+    try:
+        return None if model.dataset_id is None else training_rows(model, context, [])
+    except RefusalError as error:
+        if not error.code.endswith("not_found"):
+            raise
+        return None
+
+
 def held_out_rows(model: StoredModel, table: Table, request: Reading, also: list[str], limits: Limits) -> Training:
     table, reading = as_new_rows(model, request, table, limits, also)
     spec = model.spec.model_copy(
@@ -52,6 +63,7 @@ def held_out_rows(model: StoredModel, table: Table, request: Reading, also: list
             "covariance": MODEL_COVARIANCE,
             "penalty": None,
             "instruments": None,
+            "constraints": None,
         }
     )
     return prepare(spec, table, limits, also=also, model=model)
@@ -96,4 +108,5 @@ def subject_of(model: StoredModel, training: Training, target: Target, order_by:
         order=None if order_by is None else frame.order(order_by),
         seed=seed,
         has_offset=target.response.offset is not None,
+        exposure=exposure_of(frame, model.spec),
     )

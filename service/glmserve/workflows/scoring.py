@@ -1,6 +1,6 @@
 """New rows as a stored model's design, with the rows that it cannot score and the reasons."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -52,10 +52,11 @@ def as_new_rows(
     return table, reading
 
 
-def model_frame(model: StoredModel, frame: Frame, variables: list[str]) -> Frame:
-    """Just the columns that the model knows, so that a new column cannot take the place of an expression."""
+def model_frame(model: StoredModel, frame: Frame, variables: list[str], also: Iterable[str] = ()) -> Frame:
+    """Just the columns that the model knows, so that a new one cannot take an expression's place, and those `also`."""
     columns = {name: frame.columns[name] for name in columns_behind(variables, model.columns, frame.limits)}
-    return Frame(columns, frame.n_rows, frame.limits, frame.origin, model.definitions)
+    columns |= {name: frame.columns[name] for name in also}
+    return frame.changed(columns=columns, definitions=model.definitions, fills=model.fills)
 
 
 def variables_read(terms: Terms, is_typical: bool) -> list[str]:
@@ -75,6 +76,15 @@ def design_rows(
     if incomplete := frame.incomplete(needed):
         message = f"{counted(unusable.sum(), 'row')} with a missing value in {listing(incomplete)} got no prediction."
         notices.append(notice("missing_inputs", message, columns=incomplete, rows=frame.row_numbers(unusable)))
+    for name in frame.unfilled.incomplete(
+        own for own in needed if own in frame.fills and not frame.fills[own].has_weight
+    ):
+        gaps, value = frame.unfilled[name].missing, frame.fills[name].value
+        stand_in = f"the commonest level, {quote(value)}" if isinstance(value, str) else "its average"
+        message = (
+            f"{quote(name)} had no gap in training, so {counted(gaps.sum(), 'row')} without it scored at {stand_in}."
+        )
+        notices.append(notice("missing_inputs", message, columns=[name], rows=frame.row_numbers(gaps)))
     inputs: list[list[Array]] = []
     missing = unusable.copy()
     for basis in terms.bases:

@@ -39,6 +39,11 @@ def offsets_of(frame: Frame, spec: FitSpec) -> dict[str, Floats]:
     return others if (offset := _offset_of_mean(frame, spec)) is None else {MEAN: offset, **others}
 
 
+def exposure_of(frame: Frame, spec: FitSpec) -> Floats | None:
+    variable = spec.exposure_among(frame.columns, frame.limits)
+    return None if variable is None else frame.numbers(variable)
+
+
 def _offset_of_mean(frame: Frame, spec: FitSpec) -> Floats | None:
     offset = None if spec.offset is None else frame.numbers(spec.offset)
     if spec.exposure is None:

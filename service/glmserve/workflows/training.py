@@ -23,6 +23,7 @@ from glmserve.schemas.fit import MOST_ABSORBED, FitSpec
 from glmserve.schemas.parts import PartModel
 from glmserve.schemas.stored import StoredModel
 from glmserve.tables.table import Table
+from glmserve.workflows.gaps import with_gaps_kept
 from glmserve.workflows.learning import definitions, rows_to_learn_from
 from glmserve.workflows.targets import amounts, empty_classes, read_targets
 
@@ -77,10 +78,14 @@ def prepare(
     if model is None:
         spec, frame = _settled(spec, formulas, inputs, frame)
     else:
-        frame = frame.defined(model.definitions)
-    plans = plan_terms(spec.basis or [], limits)
-    needed = list(dict.fromkeys([*variables_of(_all_plans(spec, limits) if spec.parts else plans), *spec.roles]))
-    frame, n_dropped, notices = _usable_rows(spec, frame, needed)
+        frame = frame.changed(definitions=model.definitions, fills=model.fills)
+    plans, keeps_gaps = plan_terms(spec.basis or [], limits), model is None and spec.missing == "keep"
+    inputs = [] if keeps_gaps else variables_of(_all_plans(spec, limits) if spec.parts else plans)
+    frame, n_dropped, notices = _usable_rows(spec, frame, list(dict.fromkeys([*inputs, *spec.roles])))
+    if keeps_gaps:
+        spec, frame = with_gaps_kept(spec, frame)
+        plans = plan_terms(spec.basis or [], limits)
+    frame.exposure = spec.exposure_among(frame.columns, limits) or spec.weights
     notices += _about_levels(frame, table)
     labels = None if model is None else {name: fit.labels for name, fit in model.fits.items()}
     targets = read_targets(frame, spec, labels)

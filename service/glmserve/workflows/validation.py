@@ -8,7 +8,8 @@ import numpy as np
 from glmserve.core import progress
 from glmserve.core.arrays import Bools, Floats
 from glmserve.core.design.terms import Terms
-from glmserve.core.diagnostics.holdout import Holdout, Measures, Scored, holdout, judged
+from glmserve.core.diagnostics.holdout import ActualOverExpected, Holdout, Measures, Scored, holdout, judged
+from glmserve.core.diagnostics.one_way import one_way_groups
 from glmserve.core.errors import Notice, RefusalError, counted, notice, quote
 from glmserve.core.families.response import Response
 from glmserve.core.frame import Frame
@@ -25,6 +26,7 @@ from glmserve.workflows.context import Context
 from glmserve.workflows.replay import own_rows
 from glmserve.workflows.scoring import design_rows
 from glmserve.workflows.solved import solved
+from glmserve.workflows.targets import exposure_of
 from glmserve.workflows.training import Training
 
 
@@ -36,7 +38,7 @@ class Validator:
         model: StoredModel,
         training: Training,
         target: Target,
-        by: str | None,
+        by: list[str],
         context: Context,
         notices: list[Notice],
     ) -> None:
@@ -48,6 +50,9 @@ class Validator:
         frame, target = own_rows(frame, target)
         results = self._results(self.model.terms, self.fit, self.target, frame, target.response)
         return self._measured(self._scored(frame, target.response, results), frame, np.ones(frame.n_rows, bool))
+
+    def in_training(self) -> ActualOverExpected:
+        return self.held_out(self.frame, self.target)["actual_over_expected"]
 
     def cross_validation(self, options: CrossValidationOptions) -> CrossValidation:
         spec, frame, response = self.model.spec, self.frame, self.target.response
@@ -69,7 +74,7 @@ class Validator:
         scored = self._scored(frame, response, results)
         pooled = self._measured(scored, frame, np.logical_or.reduce([test for _, test in splits]))
         usable = (np.flatnonzero(test & ~np.isnan(scored.deviances)) for _, test in splits)
-        by_fold = [self._holdout(replace(scored, groups=None).take(rows)) for rows in usable if len(rows)]
+        by_fold = [self._holdout(replace(scored, groups={}).take(rows)) for rows in usable if len(rows)]
         names = [name for name in Measures.__annotations__ if name in pooled]
         table = np.array([[fold.get(name) for name in names] for fold in by_fold], np.float64)
         spread = np.sqrt(((table - table.mean(axis=0)) ** 2).sum(axis=0) / (len(table) - 1))
@@ -91,18 +96,9 @@ class Validator:
         return np.array([deviances, null.deviances(fit.family, response), means, hits])
 
     def _scored(self, frame: Frame, response: Response, results: Floats) -> Scored:
-        exposure = np.exp(response.offset) if response.offset is not None and self.fit.link == "log" else None
-        if self.by is not None:
-            frame.limits.check("max_design_columns", len(frame.groups(self.by)[1]), "`by` has {} levels")
-        return Scored(
-            response,
-            results[0],
-            results[1],
-            results[2],
-            results[3],
-            exposure,
-            None if self.by is None else frame[self.by].factor,
-        )
+        deviances, null_deviances, means, hits = results
+        exposure = exposure_of(frame, self.model.spec)
+        return Scored(response, deviances, null_deviances, means, hits, exposure, one_way_groups(frame, self.by))
 
     def _measured(self, scored: Scored, frame: Frame, wanted: Bools) -> Holdout:
         lost, name = np.isnan(scored.deviances), self.target.name

@@ -13,13 +13,13 @@ from glmserve.api.service import service_of
 from glmserve.api.usage import usage_of
 from glmserve.schemas.aliases import NAME_PATTERN, Alias, AliasPage, AliasRequest
 from glmserve.schemas.data import Dataset, DatasetPage, DatasetRequest
-from glmserve.schemas.exports import ExportedModel, ExportRequest
+from glmserve.schemas.exports import ExportedModel, ExportRequest, NewModelRequest
 from glmserve.schemas.fit import Model, ModelPage
 from glmserve.schemas.service import Pruned
 from glmserve.store import pruning
 
 router = APIRouter(tags=["Datasets, models and aliases"])
-_EXPORTS = [media_type for media_type, _ in tasks.EXPORT_TYPES.values() if media_type != JSON]
+_EXPORTS = sorted({media_type for media_type, _ in tasks.EXPORT_TYPES.values()} - {JSON})
 
 
 @router.post("/datasets", **documented("upload_dataset", Dataset, status=201, body=DatasetRequest, is_job=True))
@@ -89,13 +89,13 @@ async def delete_model(request: Request, model_id: str) -> None:
     "/models/{model_id}/export", **documented("export_model", ExportedModel, query=ExportRequest, files=_EXPORTS)
 )
 async def export_model(request: Request, model_id: str) -> Response:
-    """The whole model as JSON, its weights as a CSV table, or its predictions as SQL or ONNX."""
+    """The whole model as JSON, its weights, covariance or tariff as a table, or its predictions as SQL or ONNX."""
     return await service_of(request).answer(request, tasks.export_model)
 
 
-@router.post("/models", dependencies=NO_QUERY, **documented("import_model", Model, status=201, body=ExportedModel))
+@router.post("/models", dependencies=NO_QUERY, **documented("import_model", Model, status=201, body=NewModelRequest))
 async def import_model(request: Request) -> Response:
-    """Store a model from its JSON export. It gets a new ID, and has no training rows."""
+    """Store a model from its JSON export, or as the product of others. It gets a new ID, and has no training rows."""
     return await service_of(request).answer(request, tasks.import_model)
 
 

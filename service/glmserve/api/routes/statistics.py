@@ -12,6 +12,7 @@ from glmserve.api.replying import as_response
 from glmserve.api.service import service_of, wants_a_job
 from glmserve.api.usage import usage_of
 from glmserve.schemas.diagnostics import CompareRequest, Comparison, Diagnostics, DiagnosticsRequest
+from glmserve.schemas.effects import Effects, EffectsRequest, HypothesesRequest, Tests
 from glmserve.schemas.fit import FitRequest, Model
 from glmserve.schemas.predict import Predictions, PredictRequest
 
@@ -58,7 +59,19 @@ async def diagnose_model(request: Request) -> Response:
     return await service_of(request).answer(request, tasks.diagnose_model, may_defer=True)
 
 
-@router.post("/compare", **documented("compare", Comparison, body=CompareRequest))
+@router.post("/compare", **documented("compare", Comparison, body=CompareRequest, is_job=True))
 async def compare_models(request: Request) -> Response:
-    """Compare stored models, and test each nested pair of neighbours."""
-    return await service_of(request).answer(request, tasks.compare_models)
+    """Compare stored models, by tests of nested neighbours or on held-out rows."""
+    return await service_of(request).answer(request, tasks.compare_models, may_defer=True)
+
+
+@router.post("/effects", **documented("effects", Effects, body=EffectsRequest, is_job=True))
+async def average_effects(request: Request) -> Response:
+    """Average slopes, contrasts between levels, and average predictions, with their errors."""
+    return await service_of(request).answer(request, tasks.average_effects, may_defer=True)
+
+
+@router.post("/test", **documented("test", Tests, body=HypothesesRequest))
+async def judge_hypotheses(request: Request) -> Response:
+    """Test equations over a model's weights, one by one and together."""
+    return await service_of(request).answer(request, tasks.judge_hypotheses)

@@ -83,7 +83,11 @@ def distribution(subject: Subject, tests: dict[str, Test]) -> Finding:
         other = "gamma"
     if other is None and family == "gaussian" and kurtosis > 0 and "tails" in shape:
         other = "student_t"
-    if other is None or subject.method.instruments or (subject.terms.absorbs and "absorb" not in make_family(other).abilities):
+    if (
+        other is None
+        or subject.method.instruments
+        or (subject.terms.absorbs and "absorb" not in make_family(other).abilities)
+    ):
         return Finding(
             verdict, message, gap, tests, "Mend any other fault first. Then look for outliers, or try another family."
         )

@@ -1,7 +1,7 @@
 """How well predictions match rows that the fit did not see."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import NotRequired
 
 import numpy as np
@@ -27,6 +27,7 @@ class ActualOverExpected(TypedDict):
     overall: Balance
     by_decile: list[Balance]
     by_level: NotRequired[dict[str, Balance]]
+    by_column: NotRequired[dict[str, dict[str, Balance]]]
 
 
 class Measures(TypedDict):
@@ -60,11 +61,11 @@ class Scored:
     means: Floats
     hits: Floats
     exposure: Floats | None = None
-    groups: tuple[Ints, Sequence[str]] | None = None
+    groups: Mapping[str, tuple[Ints, Sequence[str]]] = field(default_factory=dict)
 
     def take(self, rows: Ints) -> "Scored":
         exposure = None if self.exposure is None else self.exposure[rows]
-        groups = self.groups and (self.groups[0][rows], self.groups[1])
+        groups = {name: (codes[rows], labels) for name, (codes, labels) in self.groups.items()}
         arrays = self.deviances[rows], self.null_deviances[rows], self.means[rows], self.hits[rows]
         return Scored(self.response.take(rows), *arrays, exposure, groups)
 
@@ -76,7 +77,7 @@ def judged(prediction: Prediction, response: Response) -> tuple[Floats, Floats, 
     return prediction.deviances(response), prediction.values[0] if prediction.outputs[0].name == MEAN else nothing, hits
 
 
-def _midranks(values: Floats, weight: Floats) -> Floats:
+def midranks(values: Floats, weight: Floats) -> Floats:
     """The share of the weight that lies below each value, with half of its ties."""
     order = np.argsort(values)
     group = np.cumsum(np.diff(values[order], prepend=values[order[0]]) > 0)
@@ -125,10 +126,10 @@ def _add_measures_of_means(result: Holdout, scored: Scored) -> None:
     exposure = 1.0 if scored.exposure is None else scored.exposure
     size, rate = weight * exposure, y / exposure
     ranks, excess = (
-        _midranks((mu / exposure).astype(np.float32).astype(np.float64), size),
+        midranks((mu / exposure).astype(np.float32).astype(np.float64), size),
         size * (rate - mean(rate, size)),
     )
-    gini = excess @ (ranks - 0.5) / (excess @ (_midranks(rate, size) - 0.5)) if np.ptp(rate) else np.nan
+    gini = excess @ (ranks - 0.5) / (excess @ (midranks(rate, size) - 0.5)) if np.ptp(rate) else np.nan
     deciles = (ranks * 10).astype(np.intp)
     top = deciles == deciles.max()
     result["rmse"], result["mae"] = finite(np.sqrt(mean((y - mu) ** 2, weight))), finite(mean(np.abs(y - mu), weight))
@@ -138,7 +139,8 @@ def _add_measures_of_means(result: Holdout, scored: Scored) -> None:
         overall=balances(np.zeros(len(y), np.intp), 1)[0],
         by_decile=[balance for balance in balances(deciles, 10) if balance["n_rows"]],
     )
-    if scored.groups is not None:
-        codes, labels = scored.groups
+    for name, (codes, labels) in scored.groups.items():
         levels = zip(["(missing)", *labels], balances(codes + np.intp(1), len(labels) + 1), strict=True)
-        result["actual_over_expected"]["by_level"] = {label: balance for label, balance in levels if balance["n_rows"]}
+        own = {label: balance for label, balance in levels if balance["n_rows"]}
+        result["actual_over_expected"].setdefault("by_level", own)
+        result["actual_over_expected"].setdefault("by_column", {})[name] = own

@@ -66,7 +66,7 @@ class Inflation:
 
     def vif(self) -> dict[str, float | None]:
         """As R's `car::vif`. Null for a term with an aliased or separated coefficient."""
-        terms, raw = self.subject.terms, self.of_terms
+        terms, raw = self.subject.terms, {} if self.subject.fit.held else self.of_terms
         if raw and (not terms.has_intercept or any(len(term.components) > 1 for term in terms.terms)):
             (raw,) = _log_inflations(self.subject, terms.reporting @ self.root, [self.by_term])
         return {name: finite(np.exp(raw[name])) if name in raw else None for name in self.by_term}
@@ -75,6 +75,8 @@ class Inflation:
         subject = self.subject
         if subject.fit.strength:
             return Finding("not_applicable", "The penalty holds the weights of collinear terms steady.")
+        if subject.fit.held:
+            return Finding("not_applicable", "Constraints hold some weights, so their errors say nothing of this.")
         if subject.is_aliased:
             return _aliased(subject)
         each = {name: float(np.exp(log / len(self.by_group[name]))) for name, log in self.of_groups.items()}

@@ -59,6 +59,7 @@ class Subject:
     seed: int = 0
     lead: int = 0  # which predictor is being looked at
     has_offset: bool = False  # of the model's own
+    exposure: Floats | None = None
     drawn: Floats | None = None  # errors that have been added to the effects in each row
     n_views: int = 1  # how many are looked at in turn
 

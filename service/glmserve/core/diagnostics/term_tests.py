@@ -77,11 +77,8 @@ def wald(predictors: Predictors, part: str, term: Term, fit: Fit) -> Test:
     if fit.robust_root is not None and values[-1] < 1e-6:  # the clusters show no variance in some direction
         return _untested(len(usable))
     statistic, n = float(np.sum((directions.T @ (coefficients / scale) / values) ** 2)), len(usable)
-    if (degrees := fit.degrees(np.linalg.svd(predictors.reporting[usable] @ fit.root, full_matrices=False)[2])) is None:
-        return _from_chi_squared(fit, statistic, n)
-    # Fai and Cornelius: the F distribution whose mean is that of the independent squared t statistics.
-    expected = np.sum(degrees / (degrees - 2))
-    return f_test(statistic / n, n, float(2 * expected / (expected - n) if degrees.min() > 2 else degrees.min()))
+    df = fit.joint_df(np.linalg.svd(predictors.reporting[usable] @ fit.root, full_matrices=False)[2])
+    return chi_squared(statistic, n) if df is None else f_test(statistic / n, n, df)
 
 
 def _uncentred(reporting: csr_array, used: Ints) -> tuple[csr_array, csr_array]:
@@ -116,6 +113,7 @@ class TermTester:
     fit: Fit
     figures: Statistics
     method: Method
+    reads_rows: bool = True  # if not, the information is found by inverting the covariance
 
     @cached_property
     def _predictors(self) -> Predictors:
@@ -125,7 +123,7 @@ class TermTester:
         tested = [(part, term) for part in (MEAN, *self.terms.parts) for term in self.terms.of(part).terms]
         random = [grouping for grouping in self.terms.groupings if grouping.is_random]
         with progress.stage(0, 0.5 if random else 1):
-            results = [self._one(part, term) for part, term in progress.steps(tested) if term.components]
+            results = [self.of_term(part, term) for part, term in progress.steps(tested) if term.components]
         with progress.stage(0.5 if random else 1, 1):
             return results + list(map(self._of_grouping, progress.steps(random)))
 
@@ -152,16 +150,18 @@ class TermTester:
             name=dropped.name, df=df, statistic=statistic, p_value=p_value, method="likelihood_ratio", note=note
         )
 
-    def _one(self, part: str, term: Term) -> TermTest:
+    def of_term(self, part: str, term: Term) -> TermTest:
         fit, terms, note, own = self.fit, self.terms.of(part), None, {component.basis for component in term.components}
         by_wald = fit.robust_root is not None or fit.smoothing is not None or self.method.penalty is not None
         by_wald |= bool(self.terms.parts) and len(terms.terms) == 1  # without it the part would have no terms
-        by_wald |= bool(self.terms.groupings) or self.method.instruments is not None
+        by_wald |= bool(self.terms.groupings) or self.method.instruments is not None or bool(self.method.constraints)
         if any(own < {component.basis for component in other.components} for other in terms.terms):
             note = "An interaction holds this term, so the test is where the other parts are 0 or at their reference."
         if not fit.has_errors:
             result = _untested(int(np.count_nonzero(fit.estimates[_places(self._predictors, part, term)])))
             note = "A ridge, a lasso or a very wide model has no tests. Compare cross-validations."
+        elif np.isin(_places(self._predictors, part, term), fit.held).any():
+            result, note = _untested(), "A constraint holds this term, so the usual test does not apply."
         elif any(terms.bases[index].penalties for index in own):
             result = self._of_penalised(part, term)
         elif by_wald or (is_least_squares(fit.family) and self.figures["rank"] == terms.layout.n_functions):
@@ -186,7 +186,8 @@ class TermTester:
     @cached_property
     def _influence(self) -> tuple[Floats, Floats]:
         """XᵀWX, and (XᵀWX + S)⁻¹XᵀWX."""
-        if self.terms.groupings and self.fit.smoothing is not None:  # the effects have been eliminated from the root
+        # Any groups' effects have been eliminated from the root.
+        if (self.terms.groupings or not self.reads_rows) and self.fit.smoothing is not None:
             root, reporting = self.fit.root, self._predictors.reporting
             inverse = np.linalg.pinv(root)
             own = inverse.T @ inverse - (reporting.T * self.fit.smoothing @ reporting).toarray()

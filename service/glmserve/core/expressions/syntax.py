@@ -236,3 +236,30 @@ class _Parser:
             else:
                 arguments.append(self.chain(1, depth + 1))
         return Call(self.source, start, self.close(closing), function, tuple(arguments), tuple(options.items()))
+
+
+def sides_of_equation(source: str, limits: Limits) -> tuple[str, str]:
+    """The texts to the left and the right of = or ==. With neither, the right side is 0."""
+    limits.check("max_expression_length", len(source), f"The text {quote(source)} has {{}} characters")
+    depth = 0
+    for token in _tokens(source):
+        if token.kind == "operator":
+            depth += (token.value in "([") - (token.value in ")]")
+            if not depth and token.value in ("=", "=="):
+                return source[: token.start], source[token.end :]
+    return source, "0"
+
+
+def addends(node: Tree) -> Iterator[Tree]:
+    node = unbracketed(node)
+    if isinstance(node, Chain) and {*node.operators} == {"+"}:
+        yield from (addend for operand in node.operands for addend in addends(operand))
+    else:
+        yield node
+
+
+def logged_addends(node: Tree) -> Iterator[str]:
+    """The names whose logs a sum adds."""
+    for addend in addends(node):
+        if isinstance(addend, Call) and addend.function in ("log", "ln") and len(addend.children()) == 1:
+            yield from (own.value for own in map(unbracketed, addend.arguments) if isinstance(own, Name))

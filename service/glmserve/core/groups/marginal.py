@@ -240,6 +240,14 @@ class MarginalSearch(MixedSearch[_Point]):
         shared = np.empty((n_own, 0)) if others is None else hessian[:n_own] @ others.root
         return np.asarray((hessian[:n_own, :n_own] - shared @ shared.T) / 2 - self.penalty[:n_own, :n_own])
 
+    def _covariance_slopes(self, point: _Point, hessian: Floats, root: Floats) -> list[Floats]:
+        """The variances follow the coefficients' errors, and have errors of their own. The Hessian is a deviance's."""
+        n_own, inner = self.integrand.n_own, self._inner(point)
+        others = by_cholesky(hessian, inner[inner >= n_own])
+        own = np.empty((len(hessian), 0)) if others is None else others.root
+        moves = np.hstack([-own @ (hessian[:n_own] @ own).T @ root, np.sqrt(2) * own])[len(self.units) :]
+        return [np.einsum("te,tab->eab", moves, slopes) for slopes in self.variances.slopes(point.theta)]
+
     def _solution(self, point: _Point, hessian: Floats) -> Solution:
         integrand, rows, n_own, penalty = self.integrand, self.rows, self.integrand.n_own, self._objective.penalty
         limits = np.where(
@@ -256,7 +264,11 @@ class MarginalSearch(MixedSearch[_Point]):
         spread = loadings @ cholesky.root * np.sqrt(dispersion)
         edf = map(np.subtract, variances.freedom(point.mode.equations), variances.outer(spread, spread))
         effects = variances.effects(point.theta, point.mode.equations, point.mode.u, loadings, [*map(np.trace, edf)], 1)
-        effects = [own.at_unit_dispersion(dispersion) for own in effects]
+        slopes = self._covariance_slopes(point, matrix, cholesky.root * np.sqrt(dispersion))
+        effects = [
+            own.at_unit_dispersion(dispersion).model_copy(update={"covariance_slopes": slope})
+            for own, slope in zip(effects, slopes, strict=True)
+        ]
         groups = Grouped(
             effects,
             rows.as_given(point.mode.eta),

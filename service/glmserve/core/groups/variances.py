@@ -136,6 +136,22 @@ class Variances:
             result.append(np.linalg.cholesky(root @ root.T + 0.1 * np.eye(len(root))))
         return self.packed(result)
 
+    def slopes(self, parameters: Floats) -> list[Floats]:
+        """Of each grouping's covariance, in the model's order and units, as parameters by functions by functions."""
+
+        def covariances(moved: Floats) -> list[Floats]:
+            return [own @ own.T for own in map(np.matmul, self._units, self.factors(moved))]
+
+        steps = np.diag(1e-5 * self.units(parameters))
+        each = [
+            [
+                (a - b) / (2 * step.sum())
+                for a, b in zip(covariances(parameters + step), covariances(parameters - step), strict=True)
+            ]
+            for step in steps
+        ]
+        return [np.array([own[place] for own in each]) for place in np.argsort(self.rows.places)]
+
     def effects(
         self, parameters: Floats, equations: Equations, u: Floats, loadings: Floats, edf: Sequence[float], scale: float
     ) -> list[LevelEffects]:

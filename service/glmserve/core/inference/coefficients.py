@@ -1,6 +1,7 @@
 """The coefficient table, in the functions that the user asked for."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Annotated, Any, NotRequired, cast
 
 import numpy as np
@@ -36,7 +37,9 @@ Coefficient = TypedDict(
         "p_value": float | None,
         "lower": float | None,
         "upper": float | None,
-        "status": Annotated[str, Field(description="`ok`, `aliased` or `separated`. The last two have null numbers.")],
+        "status": Annotated[
+            str, Field(description="`ok`; `fixed`, with no error; or `aliased` or `separated`, with no numbers.")
+        ],
     },
 )
 
@@ -71,6 +74,14 @@ class Report:
         if solution.separation is not None:
             self.separated = self.involved(solution.separation.null.vectors)
 
+    @cached_property
+    def fixed(self) -> Bools:
+        """The reported coefficients that the constraints alone settle."""
+        if self.solution.binding is None:
+            return np.zeros(len(self.separated), bool)
+        rows = self.solution.binding[0]
+        return np.asarray(np.einsum("ij,ji->i", np.linalg.pinv(rows), rows) > 1 - 1e-9)
+
     def _mapped(self, coefficients: Floats) -> tuple[Floats, Floats]:
         return self.reporting @ coefficients, abs(self.reporting) @ np.abs(coefficients)
 
@@ -89,6 +100,10 @@ class Report:
     def estimates(self, design: Design, response: Response) -> Floats:
         solution = self.solution
         estimates = self.raw(solution.coefficients)
+        if solution.binding is not None:
+            rows, values = solution.binding
+            estimates += np.linalg.pinv(rows) @ (values - rows @ estimates)
+            return np.where(self.fixed, np.round(np.linalg.pinv(rows) @ values, 14) + 0.0, estimates)
         if solution.zeros is not None:
             estimates[solution.zeros] = 0
         if (solution.tuning.edf is not None or solution.contributions is not None) or not (
@@ -108,22 +123,24 @@ class Report:
         unit = np.abs(root).max(axis=1, initial=1e-300)  # keeps the squares of extreme units in range
         return np.asarray(unit * np.linalg.norm(root / unit[:, None], axis=1))
 
-    def coefficients(self, fit: Fit, level: float) -> list[Coefficient]:
+    def coefficients(self, fit: Fit, level: float, ends: Floats | None) -> list[Coefficient]:
+        """`ends` take the place of Wald's intervals."""
         estimates, errors = fit.estimates, np.full(len(fit.estimates), np.nan)
         if fit.has_errors:
             errors = self._errors(fit.covariance_root)
             if fit.robust_root is not None:  # a sandwich can collapse to rounding
                 errors[errors < 1e-6 * self._errors(fit.root) * np.sqrt(fit.scale)] = np.nan
+        errors[self.fixed] = np.nan
         # A shrunken coefficient's distance from 0 is no test. Its term has one in the diagnostics.
         statistics = np.where((errors > 0) & (fit.smoothing is None or fit.smoothing == 0), estimates / errors, np.nan)
         df = None if fit.df_slopes is None else fit.degrees(self.raw(fit.root))
         reach = fit.critical_value(level, df) * errors
-        table = np.array(
-            [estimates, errors, statistics, fit.p_values(statistics, df), estimates - reach, estimates + reach]
-        )
+        ends = np.array([estimates - reach, estimates + reach]) if ends is None else ends
+        table = np.array([estimates, errors, statistics, fit.p_values(statistics, df), *ends])
         status = np.where(self.separated, "separated", "ok").astype(object)
         status[self.aliased] = "aliased"
         cells = np.where(np.isfinite(table) & (status == "ok"), table, np.array(None)).tolist()
+        status[self.fixed & (status == "ok")] = "fixed"
         rows: list[Coefficient] = [
             {
                 "name": name,

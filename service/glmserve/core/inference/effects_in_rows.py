@@ -100,6 +100,28 @@ class EffectsInRows:
             result[rows] = np.einsum("nr,nr->n", moved, moved - 2 * plain) + dispersion * self.covariances(rows, rows)
         return result
 
+    def errors_of_sums(self, multiples: Floats, groups: Ints, n_groups: int) -> tuple[Floats, Floats]:
+        """For sums of absorbed effects within groups of rows: what is taken from each sum's slope in the
+        coefficients, and its further independent errors at a dispersion of 1."""
+        moved, shared, errors = np.zeros((n_groups, 1)), np.zeros((n_groups, 1)), []
+        for codes, own in zip(self._codes, self._fit.effects, strict=True):
+            n_levels = len(own.values)
+            sums = np.bincount(groups * n_levels + codes, multiples, n_groups * n_levels).reshape(n_groups, -1)
+            moved, shared = moved + sums @ own.loadings[:, 0], shared + sums @ own.shared[:, 0]
+            errors.append(sums * np.sqrt(np.maximum(own.variances[:, 0, 0], 0)))
+        return moved, np.hstack([shared, *errors])
+
+    def errors_of_variances(self, multiples: Floats, groups: Ints, n_groups: int) -> Floats:
+        """The independent errors of sums of the rows' `variance_of_new_levels`."""
+        return np.asarray(
+            sum(
+                np.outer(np.bincount(groups, multiples * z[:, a] * z[:, b], n_groups), own.covariance_slopes[:, a, b])
+                for z, own in zip(self._raw, self._fit.effects, strict=True)
+                if own.covariance_slopes is not None
+                for a, b in np.ndindex(z.shape[1], z.shape[1])
+            )
+        )
+
     @property
     def variance_of_new_levels(self) -> Floats:
         result = np.zeros(self._design.n_rows)

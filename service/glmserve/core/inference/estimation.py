@@ -19,6 +19,8 @@ from glmserve.core.inference.covariance import sandwich
 from glmserve.core.inference.fit import Fit
 from glmserve.core.inference.group_report import RandomEffectFit, group_notices, level_rows, random_effect_fits
 from glmserve.core.inference.method import Method, Target
+from glmserve.core.inference.objectives import objective_of
+from glmserve.core.inference.profile import profile_ends
 from glmserve.core.inference.statistics import Statistics, finite, statistics
 from glmserve.core.inference.warnings import fit_notices, limit_notices, robust_notices
 from glmserve.core.levels import Level
@@ -55,6 +57,7 @@ TermFit = TypedDict(
         "edf": float,
         "smoothness": list[float],
         "std_deviation": NotRequired[float | None],
+        "p_value": NotRequired[float | None],
     },
 )
 
@@ -147,6 +150,7 @@ def estimate(
             "robust_root": robust_root,
             "df": df,
             "df_slopes": groups.df_slopes if groups and robust_root is None else None,
+            "held": np.flatnonzero(solution.binding[0].any(axis=0)).tolist() if solution.binding else [],
             "n_rows": response.n_rows,
             "df_residual": max(
                 response.n_rows - solution.edf_of(predictors.members[0].span) - (groups.edf if groups else 0), 1.0
@@ -157,11 +161,16 @@ def estimate(
         notices.append(report.aliasing_notice())
     notices += limit_notices(report, design, frame, target)
     notices += group_notices(terms, fit, solution, frame, target)
-    return Estimate(fit, _reply(report, fit, figures, method.level), notices)
+    ends = None
+    if method.is_profiled and dispersion and not is_least_squares(family):  # there Student's t is exact
+        ends = profile_ends(
+            objective_of(terms, design, response, family), solution, predictors.reporting, fit, method.level
+        )
+    return Estimate(fit, _reply(report, fit, figures, method.level, ends), notices)
 
 
-def _reply(report: Report, fit: Fit, figures: Statistics, level: float) -> TargetFit:
-    tuning, rows, term_fits = report.solution.tuning, report.coefficients(fit, level), _term_fits(report, fit)
+def _reply(report: Report, fit: Fit, figures: Statistics, level: float, ends: Floats | None) -> TargetFit:
+    tuning, rows, term_fits = report.solution.tuning, report.coefficients(fit, level, ends), _term_fits(report, fit)
     tables = report.predictors.tables
     parts = {part: PartFit(coefficients=[rows[place] for place in own.tolist()]) for part, own in tables.items()}
     for part in parts.keys() & term_fits.keys():

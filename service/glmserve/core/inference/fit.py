@@ -10,6 +10,7 @@ from glmserve.core.arrays import Floats
 from glmserve.core.families.links import LinkName
 from glmserve.core.families.registry import AnyFamily, FamilyName, make_family
 from glmserve.core.families.traits import PLAIN, Variant
+from glmserve.core.inference.original_units import Transform
 from glmserve.core.levels import Level
 from glmserve.core.solvers.grouped import LevelEffects
 from glmserve.core.stored_arrays import Matrix
@@ -52,6 +53,8 @@ class Fit(BaseModel):
     effects: list[LevelEffects] = []  # one for each of the model's groupings
     # For c·root = v, the variance vᵀv has independent errors vᵀDv, for each D of these. They give its df.
     df_slopes: Matrix | None = None
+    held: list[int] = []  # the reported coefficients in the constraints that bind
+    transform: Transform | None = None  # that made the target, if it can be undone
 
     @cached_property
     def family(self) -> AnyFamily:
@@ -72,6 +75,16 @@ class Fit(BaseModel):
         units = vectors / np.abs(vectors).max(axis=1, keepdims=True, initial=1e-300)
         errors = sum(np.einsum("ij,ij->i", units @ slope, units) ** 2 for slope in self.df_slopes)
         return np.asarray(np.clip(2 * np.einsum("ij,ij->i", units, units) ** 2 / errors, 0.5, self.n_rows))
+
+    def joint_df(self, vectors: Floats) -> float | None:
+        """The denominator's df in an F test of several rows c·root at right angles. None where the test is χ².
+
+        Fai and Cornelius: the F distribution whose mean is that of the independent squared t statistics.
+        """
+        if (degrees := self.degrees(vectors)) is None:
+            return self.df
+        expected = np.sum(degrees / (degrees - 2))
+        return float(2 * expected / (expected - len(degrees)) if degrees.min() > 2 else degrees.min())
 
     def critical_value(self, level: float, df: Floats | None = None) -> Floats:
         tail, own = (1 - level) / 2, self.df if df is None else df

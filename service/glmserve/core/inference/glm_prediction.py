@@ -74,6 +74,10 @@ class GlmPrediction(Prediction):
         return [self.mean.value]
 
     @property
+    def gradients(self) -> Sequence[Mapping[int, Floats]]:
+        return [{0: self.mean.slope}]
+
+    @property
     def link(self) -> Floats:
         return self.eta
 

@@ -68,6 +68,10 @@ class JointPrediction(Prediction):
     def values(self) -> Sequence[Floats]:
         return self.results
 
+    @property
+    def gradients(self) -> Sequence[Mapping[int, Floats]]:
+        return self.likelihood.gradients(self.arguments)
+
     def _answered(self, values: Floats) -> Floats:
         return np.where(np.isnan(self.results[0]), np.nan, values)
 

@@ -11,6 +11,7 @@ from glmserve.core.families.links import LinkName
 from glmserve.core.families.registry import AnyFamily, FamilyName, make_family
 from glmserve.core.families.response import Response
 from glmserve.core.families.traits import PLAIN, Variant
+from glmserve.core.inference.constraints import Constraint
 from glmserve.core.inference.covariance import MODEL_COVARIANCE, AnyCovariance
 from glmserve.core.inference.folds import CrossValidationOptions
 from glmserve.core.levels import Level
@@ -141,6 +142,8 @@ class Method:
     instruments: Instruments | None = None
     # With random effects the usual likelihood is REML's for least squares, and else by quadrature where that can be.
     likelihood: Literal["usual", "full", "laplace"] = "usual"
+    constraints: tuple[Constraint, ...] = ()
+    is_profiled: bool = False
     is_wide: bool = False  # too wide for a matrix of coefficients by coefficients
 
     @property
@@ -163,7 +166,7 @@ class Method:
     @property
     def can_do_without_a_matrix(self) -> bool:
         is_smooth_loss = self.penalty is None or (self.shrinkage is not None and self.shrinkage.alpha == 0)
-        is_smooth_loss &= "descent" in self.family.abilities
+        is_smooth_loss &= "descent" in self.family.abilities and not (self.constraints or self.is_profiled)
         return is_smooth_loss and self.solver.type != "direct" and self.covariance.type == "model"
 
 

@@ -49,6 +49,11 @@ class Prediction:
         raise NotImplementedError
 
     @property
+    def gradients(self) -> Sequence[Mapping[int, Floats]]:
+        """For each output, its slope in each predictor that it depends on."""
+        raise NotImplementedError
+
+    @property
     def std_errors(self) -> Sequence[Floats]:
         raise NotImplementedError
 
@@ -106,6 +111,18 @@ class Prediction:
     @cached_property
     def predictors(self) -> Predictors:
         return Predictors(self.terms, self.fit.family)
+
+    @property
+    def original_mean(self) -> Floats:
+        """The mean in the units that the target had before any log or root. A new group's effect is averaged over."""
+        if (transform := self.fit.transform) is None:
+            return self.values[0]
+        variance = 0.0 if self.groups is None or self.is_typical else self.groups.variance_of_new_levels
+        if (
+            self.fit.variant.has_dispersion_model and self.fit.family_name == "gaussian"
+        ):  # no one smearing suits all rows
+            return transform.without_residuals().mean(self.values[0], variance + self.variance(None))
+        return transform.mean(self.values[0], variance)
 
     def contributions(self) -> dict[str, Floats]:
         """Each term's reported coefficients times its functions. NaN where that involves an infinite one."""

@@ -19,6 +19,7 @@ from glmserve.core.frame import Frame
 from glmserve.core.groups.absorbed import AbsorbedSearch
 from glmserve.core.groups.linear import LinearSearch
 from glmserve.core.groups.marginal import MarginalSearch
+from glmserve.core.inference.constraints import Constraints
 from glmserve.core.inference.infinite_weights import no_maximum, refuse_separated_levels, separated
 from glmserve.core.inference.instruments import two_stages
 from glmserve.core.inference.method import AUTO_SOLVER, FirthPenalty, Method, Target
@@ -29,6 +30,7 @@ from glmserve.core.solvers.factorisation import Cholesky
 from glmserve.core.solvers.first_order import descend
 from glmserve.core.solvers.firth import FirthObjective
 from glmserve.core.solvers.glm_objective import GlmObjective
+from glmserve.core.solvers.held import within
 from glmserve.core.solvers.iteration import CompleteSeparationError, Search, Tuner, best_nuisance, by_newton, iterate
 from glmserve.core.solvers.least_squares import least_squares
 from glmserve.core.solvers.objective import NoMaximumError, Objective
@@ -74,7 +76,7 @@ def solve_like(earlier: Solution, terms: Terms, design: Design, target: Target, 
 def has_closed_form(terms: Terms, method: Method) -> bool:
     solver = method.solver
     is_plain = solver.type in ("auto", "direct") and not (solver.trace or solver.start or method.is_wide)
-    is_plain &= not terms.groupings
+    is_plain &= not (terms.groupings or method.constraints)
     return is_plain and is_least_squares(method.family) and method.penalty is None and not terms.is_penalised
 
 
@@ -121,6 +123,8 @@ def _iterated(
             refuse_separated_levels(terms, objective, target.name)
         if terms.is_mixed:
             objective, solution = _mixed(plan, terms, method, like)
+        elif method.constraints and like is None:
+            objective, solution = _held(plan, Constraints(method.constraints, predictors), terms)
         else:
             if terms.absorbs and isinstance(plan.objective, GlmObjective):
                 plan.search, plan.start = AbsorbedSearch(terms, plan.objective), _UNUSED_START
@@ -182,6 +186,20 @@ def _mixed(plan: _Plan, terms: Terms, method: Method, like: Solution | None) -> 
             return objective, search.finished() if like is None else search.solution()
 
 
+def _held(plan: _Plan, constraints: Constraints, terms: Terms) -> tuple[Objective, Solution]:
+    """Any smoothness is chosen first, without the constraints."""
+    objective, tuners = plan.objective, plan.tuners
+    if plan.reml is not None:
+        objective, _ = iterate(objective, terms.constant, start=plan.start, tuners=tuners)
+        tuners = tuners[1:]
+
+    def fitted(own: Objective, start: Start | None) -> tuple[Objective, Solution]:
+        return iterate(own, terms.constant, start=start or _plain_start(own, terms), tuners=tuners)
+
+    objective, solution, is_held = within(objective, constraints.bounds, fitted)
+    return objective, replace(solution, binding=constraints.binding(is_held))
+
+
 def _shrink(plan: _Plan, shrinker: Shrinker, frame: Frame | None, like: Solution | None) -> None:
     spec, objective = shrinker.spec, plan.objective
     strength = spec.strength if like is None else like.tuning.strength or 0.0
@@ -210,7 +228,9 @@ def _with_tuning(solution: Solution, predictors: Predictors, objective: Objectiv
         solution, root = constrained(objective, solution, constraints)
     if plan.reml is not None:
         tuning = replace(tuning, smoothness=np.exp(plan.reml.logs).tolist())
-    if objective.penalty is not None or solution.zeros is not None:
+    if solution.binding is not None and plan.reml is None and not tuning.strength:  # the rank counts what is held
+        tuning = replace(tuning, penalty=objective.penalty)
+    elif objective.penalty is not None or solution.zeros is not None:
         tuning = replace(tuning, penalty=objective.penalty, edf=_edf(objective, solution, root))
     return replace(solution, tuning=tuning)
 

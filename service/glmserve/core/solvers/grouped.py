@@ -36,6 +36,8 @@ class LevelEffects(BaseModel, frozen=True):
     variances: Matrix
     shared: Matrix
     covariance: Matrix | None = None
+    # How `covariance` moves with each of the fit's independent errors. The first of these are the root's columns.
+    covariance_slopes: Matrix | None = None
     probes: Matrix
     crossings: list[Crossing] = []
     n_levels: int  # that have rows

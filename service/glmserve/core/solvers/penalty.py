@@ -11,10 +11,10 @@ from glmserve.core.arrays import Floats, Ints
 
 @dataclass(frozen=True, eq=False)
 class Penalty:
-    """‖root·(coefficients - center)‖², in conditioned coefficients, is added to the deviance."""
+    """‖root·coefficients - aim‖², in conditioned coefficients, is added to the deviance."""
 
     root: sparse.csr_array
-    center: Floats | float = 0.0
+    aim: Floats | float = 0.0
 
     @classmethod
     def on(cls, mapping: sparse.csr_array, strengths: Floats) -> "Penalty":
@@ -37,9 +37,16 @@ class Penalty:
 
     def value_and_pull(self, coefficients: Floats) -> tuple[float, Floats]:
         """The penalty, and half its gradient."""
-        away = coefficients - self.center
-        pull = self.matrix @ away
-        return float(away @ pull), pull
+        away = self.root @ coefficients - self.aim
+        return float(away @ away), self._transposed @ away
+
+    @cached_property
+    def _transposed(self) -> sparse.csr_array:
+        return sparse.csr_array(self.root.T)
+
+    def __add__(self, other: "Penalty") -> "Penalty":
+        aims = [np.broadcast_to(own.aim, own.root.shape[0]) for own in (self, other)]
+        return Penalty(sparse.csr_array(sparse.vstack([self.root, other.root])), np.concatenate(aims))
 
     def added_to(self, gram: Floats) -> Floats:
         return np.asarray(gram + self.matrix.toarray())

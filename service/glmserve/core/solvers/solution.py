@@ -89,13 +89,15 @@ class Solution:
     tuning: Tuning = Tuning()
     groups: Grouped | None = None
     contributions: Callable[[], Contributions] | None = None
+    binding: tuple[Floats, Floats] | None = None  # rows·(reported coefficients) = values, by constraints
     first_stage: list[FirstStage] | None = None
     weakest_stage: float = np.inf  # the least F of any mixture of the instrumented functions
 
     @property
     def _n_free(self) -> int:
         n_zeros = 0 if self.zeros is None else int(self.zeros.sum())
-        return len(self.coefficients) - len(self.aliasing.aliased) - n_zeros
+        n_held = int(np.linalg.matrix_rank(self.binding[0])) if self.binding and self.binding[0].size else 0
+        return len(self.coefficients) - len(self.aliasing.aliased) - n_zeros - n_held
 
     @property
     def rank(self) -> int:

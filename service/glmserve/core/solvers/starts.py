@@ -46,9 +46,9 @@ def find_start(objective: Objective, constant: Floats | None) -> Start | None:
 
 def _ridge(objective: Objective, level: Floats, strength: Floats | float, share: float) -> Penalty:
     """A pull towards the null model, with a `share` of the objective's own penalty."""
-    roots = [sparse.diags_array(np.sqrt(strength) * np.ones(len(level)))]
-    roots += [] if objective.penalty is None else [objective.penalty.root * np.sqrt(share)]
-    return Penalty(sparse.csr_array(sparse.vstack(roots)), level)
+    roots = np.sqrt(strength) * np.ones(len(level))
+    pull, own = Penalty(sparse.csr_array(sparse.diags_array(roots)), roots * level), objective.penalty
+    return pull if own is None else pull + Penalty(own.root * np.sqrt(share), own.aim * np.sqrt(share))
 
 
 def _held_near(objective: Objective, level: Floats) -> Floats:

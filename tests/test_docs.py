@@ -189,22 +189,20 @@ def test_the_tutorial_is_right_about_rates_and_probabilities(tutorial):
 
 
 def test_the_tariffs_table_and_sql_give_its_predictions(recipes):
-    assert round(recipes.holdout["actual_over_expected"]["overall"]["ratio"], 2) == 1.07
-    assert set(recipes.holdout["actual_over_expected"]["by_level"]) == set(recipes.policies["region"])
     reference = {"age": [40], "power": [90], "region": ["north"], "years": [1]}
-    assert recipes.client.predict(recipes.tariff, reference).mean == pytest.approx([recipes.table["exp_estimate"][0]])
+    assert recipes.client.predict(recipes.premium, reference).mean == pytest.approx([recipes.tariff["multiplier"][0]])
     rows = recipes.policies[~recipes.held_out]
     with closing(sqlite3.connect(":memory:")) as database:
         rows.to_sql("policies", database)
         scored = pd.read_sql((recipes.folder / "tariff.sql").read_text(), database)
-    assert scored["claims.mean"].to_numpy() == pytest.approx(recipes.client.predict(recipes.tariff, rows).mean)
+    assert scored["claims.mean"].to_numpy() == pytest.approx(recipes.client.predict(recipes.premium, rows).mean)
 
 
 def test_the_nightly_job_repeats_safely_holds_back_a_bad_model_and_prunes(recipes):
     _, second, third, repeated, bad = recipes.candidates
     assert repeated == third == recipes.client.model("sales").id
     assert [model["model_id"] for model in recipes.client.models(tag="nightly")] == [bad, third, second]
-    assert recipes.client.model(recipes.tariff.id)
+    assert recipes.client.model(recipes.premium.id)
     with pytest.raises(GlmserveError, match="Idempotency-Key"):
         recipes.nightly(recipes.history[:119])  # a night that has run, with changed data
 

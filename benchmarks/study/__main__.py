@@ -11,6 +11,7 @@ import orjson
 from benchmarks.client import Client, Json, Request, ServerError
 from benchmarks.report import ABSENT, Table, judged
 from benchmarks.server import serve
+from benchmarks.study.effect_scenarios import EFFECT_MODELS
 from benchmarks.study.group_scenarios import GROUP_MODELS
 from benchmarks.study.joint_scenarios import JOINT_MODELS, JointModel
 from benchmarks.study.scenarios import FAULTS, MODELS, TRIALS, WEIGHTS, Body, Model
@@ -21,6 +22,7 @@ FAULT_SIZES = {400: 200, 50_000: 20}
 NEW_ROWS = 400
 JOINT_ROWS, N_JOINT_MODELS = 500, 500
 NOISE_TERMS, NOISE_MODELS = ("s(u)", "te(u, v)", "random_effect(h)"), ("gaussian", "binomial, 0 or 1", "poisson")
+N_EFFECT_MODELS = 2000
 NOISE_ROWS, N_NOISE_MODELS = 300, 600
 MOST_FALSE_ALARMS, LEAST_CAUGHT, COVERAGE = 0.05, 0.9, (0.94, 0.96)
 
@@ -180,6 +182,21 @@ def correct_group_models(client: Client, scale: float) -> Iterator[Table]:
     yield table
 
 
+def average_effects(client: Client, scale: float) -> Iterator[Table]:
+    n_models = max(round(N_EFFECT_MODELS * scale), 2)
+    about = f"Coverage of the true effects in each model's own rows, over {n_models:,} models of 1,000 rows."
+    table = Table("Average effects", about, ["Model", "A number's slope", "A treatment's contrast"])
+    for number, model in enumerate(EFFECT_MODELS):
+        covered = []
+        for replicate in range(n_models):
+            body, truths = model.body(np.random.default_rng([number, replicate]))
+            found = post(client, "/effects", {"model_id": post(client, "/fit", body)["model_id"]})["effects"]["y"]
+            covered.append([row["lower"] <= truth <= row["upper"] for row, truth in zip(found, truths, strict=True)])
+        client.delete_created()
+        table.rows.append([model.name, *(coverage_cell(own, False) for own in np.array(covered, float).T)])
+    yield table
+
+
 def planted_faults(client: Client, scale: float) -> Iterator[Table]:
     header = ["Check", "Family", "Fault", *(f"Caught in {n_rows:,} rows" for n_rows in FAULT_SIZES)]
     table = Table("Planted faults", "How often the fault's own check says `violated`.", header)
@@ -227,6 +244,7 @@ SECTIONS = {
     "correct": correct_models,
     "joint": correct_joint_models,
     "groups": correct_group_models,
+    "effects": average_effects,
     "terms": term_tests,
 }
 

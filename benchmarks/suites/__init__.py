@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 from benchmarks.context import Context
 from benchmarks.report import Table
-from benchmarks.suites import diagnostics, families, fit, groups, ingest, interfaces, load, penalised, scale
+from benchmarks.suites import diagnostics, effects, families, fit, groups, ingest, interfaces, load, penalised, scale
 from benchmarks.summary import Result
 
 Section = Callable[[Context], Iterator[Table | Result]]
@@ -16,6 +16,7 @@ SUITES: dict[str, tuple[Section, ...]] = {
     "penalised": penalised.SECTIONS,
     "families": families.SECTIONS,
     "groups": groups.SECTIONS,
+    "effects": effects.SECTIONS,
     "interfaces": interfaces.SECTIONS,
     "scale": scale.SECTIONS,
     "load": load.SECTIONS,

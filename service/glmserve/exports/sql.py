@@ -87,7 +87,7 @@ def as_sql(results: Mapping[str, Node], table: str, dialect: Dialect, *, lower_c
 
 
 def _refuse_what_would_be_confused(nodes: Collection[Node], dialect: Dialect, lower_case: bool) -> None:
-    names = [node.data[0] for node in nodes if node.operation == "column"]
+    names = {node.data[0] for node in nodes if node.operation == "column"}
     if dialect != "postgresql" and len({name.lower() for name in names}) < len(names):
         raise RefusalError("invalid_request", f"Two columns differ only in case, which {dialect} ignores. Rename one.")
     if dialect == "postgresql" and len({as_compared(name, dialect) for name in names}) < len(set(names)):

@@ -110,7 +110,7 @@ def _on_training_rows(models: list[StoredModel], name: str, context: Context) ->
         # As in R, every test takes its dispersion from the largest model of its family.
         alike = [entry for entry in entries if _kind(entry) == _kind(large) and entry.fit.variant == large.fit.variant]
         tests.append(_test(ids, small, large, max(alike, key=lambda entry: entry.figures["rank"])))
-    if any(entry.model.spec.covariance.type != "model" for entry in entries):
+    if tests and any(entry.model.spec.covariance.type != "model" for entry in entries):
         message = "These tests take no account of a robust covariance. The `terms` of /diagnostics do."
         notices.append(notice("covariance_ignored", message))
     is_given = any(basis.kind == "random_effect" for e in entries for basis in e.model.terms.joint.design_bases)

@@ -154,8 +154,8 @@ def compared(
         )
     (base_id, base), differences = rivals[0], []
     for model_id, own in rivals[1:]:
-        weights = (1 if (found := one.scored.response.precision) is None else found for one in (own, base))
-        is_alike = own.kind is not None and own.kind == base.kind and np.all(np.equal(*weights))
+        ours, theirs = (1 if (found := one.scored.response.precision) is None else found for one in (own, base))
+        is_alike = own.kind is not None and own.kind == base.kind and np.all(np.equal(ours, theirs))
         measure: Measure = "deviance" if is_alike else "squared_error"
         differences.append(difference([base_id, model_id], base.scored, own.scored, measure))
     notices = rows_left_out(len(rows), table, reading)

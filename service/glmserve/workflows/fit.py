@@ -1,24 +1,15 @@
 """Fitting a model and storing it."""
 
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from typing import NamedTuple
 
-import numpy as np
-
 from glmserve.core import footprint, progress
-from glmserve.core.design.design import Design
 from glmserve.core.design.grouping import Grouping
 from glmserve.core.design.term import Term
 from glmserve.core.design.terms import Terms
 from glmserve.core.diagnostics.term_tests import TermTester
-from glmserve.core.families.traits import MEAN
-from glmserve.core.frame import Frame
-from glmserve.core.inference.estimation import MOST_LISTED, Estimate, TargetFit, estimate
-from glmserve.core.inference.fit import Fit
+from glmserve.core.inference.estimation import MOST_LISTED, Estimate, estimate
 from glmserve.core.inference.group_report import levels_of
-from glmserve.core.inference.method import Target
-from glmserve.core.inference.original_units import Transform
-from glmserve.core.inference.predicting import predicted
 from glmserve.schemas.fit import FitRequest, FitSpec, Model, ModelSummary, TermInfo
 from glmserve.schemas.stored import StoredModel
 from glmserve.store.interface import NewDataset, NewModel, new_id, now, packed
@@ -26,12 +17,11 @@ from glmserve.tables.table import Table
 from glmserve.tables.writing import to_json
 from glmserve.workflows.context import Context
 from glmserve.workflows.datasets import saving
+from glmserve.workflows.finishing import add_term_tests, with_transform
 from glmserve.workflows.solved import solved
 from glmserve.workflows.training import Training, prepare
 
 _MANY_EFFECTS = 500_000
-# With more weights than this, the tests of smooths are left to `/diagnostics`.
-_MOST_TESTED = 300
 
 
 class Fitted(NamedTuple):
@@ -60,33 +50,14 @@ def _estimated(training: Training, context: Context) -> tuple[Terms, dict[str, E
         results = {target.name: estimate(terms, design, frame, target, own, method) for target, own in pairs}
         for target in targets:
             result = results[target.name]
-            _test_smooths(
+            add_term_tests(
                 result.reply,
                 TermTester(
                     terms, design, frame, target, result.fit, result.reply["statistics"], method, reads_rows=False
                 ),
             )
-            results[target.name] = result._replace(fit=_with_transform(result.fit, terms, design, frame, target))
+            results[target.name] = result._replace(fit=with_transform(result.fit, terms, design, frame, target))
         return terms, results
-
-
-def _test_smooths(reply: TargetFit, tester: TermTester) -> None:
-    if tester.fit.smoothing is None or len(tester.fit.coefficients) > _MOST_TESTED or tester.fit.family.told_apart_by:
-        return
-    for part, own in {MEAN: reply, **reply.get("parts", {})}.items():
-        by_name = {term.name: term for term in tester.terms.of(part).terms}
-        for row in own.get("terms", ()):
-            if row["smoothness"] and row["name"] in by_name:
-                with suppress(np.linalg.LinAlgError):
-                    row["p_value"] = tester.of_term(part, by_name[row["name"]])["p_value"]
-
-
-def _with_transform(fit: Fit, terms: Terms, design: Design, frame: Frame, target: Target) -> Fit:
-    transform, response = Transform.of(target.name, frame.columns, frame.limits), target.response
-    if transform is None or fit.link != "identity" or "mean" not in fit.family.abilities:
-        return fit
-    residuals = np.nan_to_num(response.y - predicted(fit, terms, design, response.offsets).values[0])
-    return fit.model_copy(update={"transform": transform.smeared(residuals, response.frequency)})
 
 
 def keep_model(model: StoredModel, reply: Model, dataset: NewDataset | None, context: Context) -> Fitted:

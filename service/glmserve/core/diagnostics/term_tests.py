@@ -125,7 +125,7 @@ class TermTester:
         with progress.stage(0, 0.5 if random else 1):
             results = [self.of_term(part, term) for part, term in progress.steps(tested) if term.components]
         with progress.stage(0.5 if random else 1, 1):
-            return results + list(map(self._of_grouping, progress.steps(random)))
+            return results + list(map(self.of_grouping, progress.steps(random)))
 
     def _likelihood(self, terms: Terms) -> Statistics:
         return comparable(terms, self.design, self.frame, self.target, self.method, [self.terms])
@@ -134,7 +134,7 @@ class TermTester:
     def _own_likelihood(self) -> Statistics:
         return self._likelihood(self.terms)
 
-    def _of_grouping(self, dropped: Grouping) -> TermTest:
+    def of_grouping(self, dropped: Grouping) -> TermTest:
         note = "A variance cannot be below 0, so this p-value is too large, by up to twice for one variance."
         smaller, n = (
             self.terms.changed(groupings=[g for g in self.terms.groupings if g is not dropped]),

@@ -159,7 +159,7 @@ def test_a_profile_ends_where_the_deviance_has_risen_by_the_quantile(local):
     assert [figures(model, end)[1] for end in ("lower", "upper")] == pytest.approx(ends, abs=1e-4)
 
 
-@pytest.mark.parametrize(("target", "undone"), [("log(y)", np.exp), ("log10(y + 1)", lambda t: 10**t - 1)])
+@pytest.mark.parametrize(("target", "undone"), [("log(y)", np.exp), ("log(y + 3/2 - 0.5, 10)", lambda t: 10**t - 1)])
 def test_original_units_are_duans_smearing(local, target, undone):
     data = {"z": DATA["z"], "y": np.exp(TARGETS["number"])}
     model = local.fit(data, formula=f"{target} ~ z")
@@ -207,3 +207,29 @@ def test_a_table_keeps_names_as_text(local, style, shown):
 def test_mistakes_are_named(local, fields, cause):
     with pytest.raises(RefusalError, match=cause):
         effects(local, fitted(local, "number"), **fields)
+
+
+@pytest.mark.parametrize("fields", [{"at": {"x": 1.3}}, {"data": {"x": [1.3] * 7}}])
+def test_a_slope_where_every_row_has_one_value(local, fields):
+    model = fitted(local, "number", formula="y ~ log(x) + x")
+    assert numbers(effects(local, model, **fields)) == pytest.approx([figures(model)[1:] @ [1 / 1.3, 1]])
+
+
+@pytest.mark.parametrize(("term", "cause"), [("sqrt(u)", "infinite"), ("sin(floor(u) / 5)", "steps")])
+def test_a_slope_that_does_not_exist_is_null(local, term, cause):
+    (found,) = effects(local, fitted(local, "number", formula=f"y ~ {term}"))
+    assert found["estimate"] is None and cause in found["note"]
+
+
+def test_a_steep_slope_near_the_edge_of_its_domain(local):
+    model = fitted(local, "number", formula="y ~ log(u + 1e-4)")
+    assert numbers(effects(local, model)) == pytest.approx(
+        [figures(model)[1] * np.mean(1 / (DATA["u"] + 1e-4))], rel=2e-3
+    )
+
+
+def test_absorbed_effects_have_no_robust_error(local):
+    model = fitted(local, "number", formula="y ~ x | g", covariance={"type": "cluster", "by": "u"})
+    slope, contrast, _ = effects(local, model, of=["x", "g"])
+    assert slope["std_error"] == pytest.approx(figures(model, "std_error")[0])
+    assert contrast["std_error"] is None and "robust" in contrast["note"]

@@ -216,3 +216,43 @@ def test_a_random_effect_is_printed_as_one_line_with_its_test(client):
     assert float(line.split()[2]) == pytest.approx(
         client.diagnose(model, include="terms").results["terms"][-1]["p_value"], rel=0.01
     )
+
+
+def test_bands_with_gaps_stay_bands(client):
+    rows = GAPPED.assign(value=GAPPED.value.where(GAPPED.age.notna()))
+    basis = [{"type": "bins", "inputs": [name], "quantiles": 4} for name in ("age", "value")]
+    model = client.fit(rows, target="claims", basis=basis, missing="keep", **COUNTS)
+    assert model.reply["terms"][1]["learned"]["breaks"] == pytest.approx(
+        rows.value.quantile([0.25, 0.5, 0.75]), rel=2e-3
+    )
+    tariff = pd.read_csv(io.BytesIO(client.export(model, "tariff")))
+    assert tariff.kind.value_counts().to_dict() == {"band": 8, "level": 2, "base": 1}
+    gap = rows[rows.age.isna()][:1].assign(years=1)
+    assert [tariff.multiplier[tariff.kind != "band"].prod()] == pytest.approx(client.predict(model, gap).mean)
+
+
+def test_points_of_a_skewed_number_interpolate(client, rng):
+    rows = pd.DataFrame({"sum": rng.lognormal(9, 2, 6000), "years": 1})
+    model = client.fit(rows.assign(claims=rng.poisson(rows["sum"] ** 0.4 / 40)), "claims ~ log(sum)", **COUNTS)
+    tariff = pd.read_csv(io.BytesIO(client.export(model, "tariff")))
+    between = np.interp(rows["sum"], tariff.lower[1:], tariff.multiplier[1:])
+    assert tariff.multiplier[0] * between == pytest.approx(client.predict(model, rows).mean, rel=2e-3)
+
+
+def test_the_order_of_a_product_changes_no_measure(client, factors, premium):
+    rows = GAPPED.assign(size=GAPPED["size"].fillna(0))
+    each = [client.diagnose(own, rows).results["holdout"] for own in (premium, client.product(reversed(factors)))]
+    assert each[0] == each[1] and each[0]["n_rows"] == N
+
+
+def test_a_constrained_model_is_checked_and_cross_validated(client):
+    basis = [
+        {"type": "categorical", "inputs": ["zone"], "min_rows": int((POLICIES.zone == "c").sum())},
+        {"type": "linear", "inputs": ["age"]},
+    ]
+    held = [{"weight": "zone[c]", "equals": 0.2}, {"weight": "age", "equals": 0.001}]
+    found = client.diagnose(
+        client.fit(POLICIES, target="claims", basis=basis, constraints=held, **COUNTS), cross_validation={}
+    )
+    assert found.results["cross_validation"]["n_rows"] == N and found.checks["uniqueness"]["verdict"] == "ok"
+    assert (found.checks["linearity"]["verdict"], found.checks["linearity"]["refit"]) == ("violated", None)

@@ -14,7 +14,7 @@ from glmserve.core.options import Options, Variable
 from glmserve.schemas.data import WithData, one_or_many
 from glmserve.schemas.fit import Probability
 
-Values = Annotated[list[Level], Field(min_length=1, max_length=1000), one_or_many(Level)]
+Values = Annotated[list[Level | None], Field(min_length=1, max_length=1000), one_or_many(Level)]
 
 
 class EffectsRequest(WithData):

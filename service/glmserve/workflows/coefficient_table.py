@@ -155,6 +155,8 @@ def _sizes(model: StoredModel, terms: Terms, term: Term, training: Training, tar
     if not all(basis.has_levels for basis in bases):
         return {}
     counts = np.ones(len(response.y)) if response.frequency is None else response.frequency
+    banded = [basis.inputs[0] for basis in bases if basis.has_a_range]
+    counts = counts * ~training.frame.unfilled.missing(banded)  # a kept gap has a weight of its own
     amounts: dict[str, Floats] = {"rows": counts}
     if (exposure := exposure_of(training.frame, model.spec)) is not None:
         amounts["exposure"] = counts * exposure

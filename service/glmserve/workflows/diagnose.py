@@ -10,6 +10,7 @@ from pydantic import ValidationError
 from glmserve.core import progress
 from glmserve.core.arrays import mean
 from glmserve.core.design.design import Design, Need
+from glmserve.core.design.terms import INTERCEPT, plan_terms
 from glmserve.core.diagnostics.check import Finding
 from glmserve.core.diagnostics.checks import run_checks, summary
 from glmserve.core.diagnostics.identification import Inflation
@@ -20,6 +21,7 @@ from glmserve.core.errors import Notice, RefusalError, notice
 from glmserve.core.families.gaussian import is_least_squares
 from glmserve.core.inference.method import Target
 from glmserve.core.inference.statistics import finite
+from glmserve.core.limits import Limits
 from glmserve.schemas.data import Upload
 from glmserve.schemas.diagnostics import (
     BiasWeight,
@@ -87,7 +89,7 @@ def diagnose(
             findings = run_checks(subject, inflation)
         results[target.name] = result = TargetDiagnostics(
             summary=summary(subject, findings),
-            checks={name: _check(finding, model, target.name) for name, finding in findings.items()},
+            checks={name: _check(finding, model, target.name, context.limits) for name, finding in findings.items()},
             vif=inflation.vif(),
             bias_weight=_bias_weight(subject),
         )
@@ -141,7 +143,7 @@ def _refuse_what_cannot_apply(request: DiagnosticsRequest, model: StoredModel, h
         raise RefusalError("invalid_request", f"`{idle[0]}` applies to held-out rows. Send `data` or a `dataset_id`.")
 
 
-def _check(finding: Finding, model: StoredModel, target: str) -> Check:
+def _check(finding: Finding, model: StoredModel, target: str, limits: Limits) -> Check:
     refit = None
     if finding.change is not None:
         spec, change = model.spec, finding.change
@@ -158,8 +160,17 @@ def _check(finding: Finding, model: StoredModel, target: str) -> Check:
         effect=None if finding.effect is None else finite(finding.effect),
         tests=finding.tests,
         remedy=finding.remedy,
-        refit=None if refit is None or refit.why_not_grouped() else refit,
+        refit=None if refit is None or refit.why_not_grouped() or _loses_a_constraint(refit, model, limits) else refit,
     )
+
+
+def _loses_a_constraint(refit: FitRequest, model: StoredModel, limits: Limits) -> bool:
+    """Whether it changes a term that a constraint names."""
+    if not model.spec.constraints:
+        return False
+    of_weights = {function.name: function.term for function in model.terms.functions}
+    named = {own.term or of_weights.get(own.weight or "") for own in model.spec.constraints}
+    return bool(named - {INTERCEPT, *(plan.name for plan in plan_terms(refit.basis or [], limits))})
 
 
 def _bias_weight(subject: Subject) -> BiasWeight | None:

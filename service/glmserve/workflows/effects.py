@@ -1,6 +1,7 @@
 """Average slopes, contrasts and predictions of a stored model."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import combinations, product
 from math import prod
 from typing import Any, NamedTuple, cast
@@ -14,7 +15,7 @@ from glmserve.core.design.design import Need
 from glmserve.core.effects.averages import Averager, Rows
 from glmserve.core.effects.quantities import Quantity, inferences
 from glmserve.core.effects.slopes import nudged
-from glmserve.core.errors import Notice, RefusalError, counted, notice, quote, suggestion
+from glmserve.core.errors import Notice, RefusalError, counted, listing, notice, quote, suggestion
 from glmserve.core.frame import Frame, columns_behind
 from glmserve.core.inference.predicting import predicted
 from glmserve.schemas.effects import Effect, Effects, EffectsRequest
@@ -28,7 +29,9 @@ from glmserve.workflows.scoring import as_new_rows, design_rows, extrapolation, 
 from glmserve.workflows.targets import amounts, offsets_of
 
 _MOST_RESULTS, _MOST_TUKEY, _MOST_BALANCED = 20_000, 500, 1_000_000
-_ONLY_STEPS = "It enters the model only through steps, so it has no slope. Ask for `means` at some values."
+# Each result carries a number for every weight and absorbed effect.
+_MOST_ERRORS = 20_000_000
+_NOT_ROBUST = "Its error comes from absorbed effects, which have no robust one. Make the factor a term of the model."
 
 
 class _Found(NamedTuple):
@@ -88,6 +91,17 @@ def _sent_rows(
     return frame, None if frequency is None else np.nan_to_num(frequency)
 
 
+def _spelled_as(request: EffectsRequest, inputs: list[str]) -> EffectsRequest:
+    """A name in another letter case stands for an input."""
+    spellings = {name.casefold(): name for name in inputs}
+
+    def spelled(name: str) -> str:
+        return name if name in inputs else spellings.get(name.casefold(), name)
+
+    of, at = request.of and list(map(spelled, request.of)), {spelled(name): own for name, own in request.at.items()}
+    return request.model_copy(update={"of": of, "at": at})
+
+
 class _Averages:
     def __init__(
         self,
@@ -102,17 +116,19 @@ class _Averages:
         frame, weight = self._answerable(frame, np.ones(frame.n_rows) if frequency is None else frequency)
         self._inputs = inputs = Inputs(model, frame, frame.limits)
         known = list(dict.fromkeys([*inputs.uses, *inputs.of_offsets]))
+        self._request = request = _spelled_as(request, known)
         for name in (*(request.of or ()), *request.at):
             if name not in known:
                 raise RefusalError(
                     "invalid_request", f"{quote(name)} is not among the model's inputs. {suggestion(name, known)}"
                 )
         self._at = {name: inputs.given(name, values) for name, values in request.at.items()}
-        self._levels = {
-            name: self._levels_of(name, frame) for name in (inputs.of_terms if request.of is None else request.of)
-        }
-        if request.type == "means" and request.of is None:
-            self._levels = {name: own for name, own in self._levels.items() if own}
+        self._levels = {name: self._levels_of(name, frame) for name in request.of or inputs.of_terms}
+        if not request.of:  # a number has no means but at given values, and a factor that is held has no contrasts
+            is_means = request.type == "means"
+            self._levels = {
+                name: own for name, own in self._levels.items() if (own if is_means else not (own and name in self._at))
+            }
         if request.over == "balanced":
             frame, weight = self._balanced(frame, weight, known)
         groups, self._groups = self._grouped(frame)
@@ -143,29 +159,34 @@ class _Averages:
     def _levels_of(self, name: str, frame: Frame) -> Settings | None:
         """None where a slope is wanted. A number that is only ever 0 or 1 has no slope that means anything."""
         levels, request = self._inputs.levels(name), self._request
-        if levels is None and self._model.ranges.get(name) == (0, 1) and not (frame[name].numbers % 1 > 0).any():
+        if levels is None and name not in self._at and self._is_yes_or_no(name, frame):
             levels = self._inputs.given(name, [0, 1])
-        if name in self._at and (levels or request.type == "means"):
-            return (
-                self._at.pop(name)
-                if request.of is not None or request.type == "means"
-                else None
-                if levels is None
-                else self._at[name]
-            )
+        if name in self._at and (request.type == "means" or (levels and request.of)):
+            if request.type != "means" and len(self._at[name].labels) < 2:
+                raise RefusalError("invalid_request", f"A contrast of {quote(name)} needs two of its values in `at`.")
+            return self._at.pop(name)
         if levels is None and request.type == "means" and request.of is not None:
             raise RefusalError("invalid_request", f"{quote(name)} is a number, so give its values in `at`.")
         return levels
 
+    def _is_yes_or_no(self, name: str, frame: Frame) -> bool:
+        return self._model.ranges.get(name) == (0, 1) and not (frame.columns[name].numbers % 1 > 0).any()
+
     def _balanced(self, frame: Frame, weight: Floats, names: list[str]) -> tuple[Frame, Floats]:
         """One row for each combination of the factors' levels."""
         grid: dict[str, Column] = {}
+        if computed := [own for own in self._request.by if own not in frame.columns]:
+            raise RefusalError("invalid_request", f"With `balanced`, `by` takes columns, and not {quote(computed[0])}.")
         for name in dict.fromkeys([*names, *columns_behind(self._request.by, frame.columns, frame.limits)]):
             column, levels = frame[name], self._inputs.levels(name)
             if name not in names or name in self._request.by:
                 grid[name] = column.take(np.unique(column.factor[0], return_index=True)[1])
             elif levels is not None:
                 grid[name] = levels.values
+            elif self._is_yes_or_no(name, frame):
+                grid[name] = self._inputs.given(name, [0, 1]).values
+            elif (bases := self._inputs.uses.get(name)) and all(own.has_levels for own in bases):  # month and weekday
+                grid[name] = column.take(np.unique([own.read(frame)[0] for own in bases], return_index=True, axis=1)[1])
             else:
                 known = ~column.missing
                 grid[name] = Column(
@@ -188,9 +209,13 @@ class _Averages:
 
     def _admit(self) -> None:
         request, sizes = self._request, [len(own.labels) if own else 1 for own in self._levels.values()]
+        n_absorbed = sum(len(own.values) for own in self._fit.effects) * self._model.terms.absorbs
         each = [max(size * (size - 1) // 2, 1) for size in sizes] if request.contrast == "pairwise" else sizes
         count = max(sum(each), 1) * len(self._groups) * prod(len(own.labels) for own in self._at.values())
-        if count > (most := _MOST_TUKEY if request.adjust == "tukey" else _MOST_RESULTS):
+        n_errors = (len(self._fit.coefficients) + n_absorbed) * len(self._fit.family.predictors)
+        if count > (
+            most := min(_MOST_TUKEY if request.adjust == "tukey" else _MOST_RESULTS, _MOST_ERRORS // n_errors + 1)
+        ):
             raise RefusalError("too_large", f"That asks for over {most:,} results. Name fewer in `of`, `at` or `by`.")
 
     def results(self) -> list[Effect]:
@@ -218,7 +243,7 @@ class _Averages:
                         {"name": own.name + ending, "level": own.level, "against": own.against, **about}
                         for own in found
                     ]
-                    families.append((subjects, [own.quantities[output][group] for own in found]))
+                    families.append((subjects, [self._if_robust(own.quantities[output][group]) for own in found]))
         if request.adjust != "tukey":
             families = [
                 ([own for subjects, _ in families for own in subjects], [own for _, each in families for own in each])
@@ -232,6 +257,15 @@ class _Averages:
                 subjects, inferences(each, self._fit, request.level, request.adjust, n_means), strict=True
             )
         ]
+
+    def _if_robust(self, quantity: Quantity) -> Quantity:
+        """Under a robust covariance, an error is withheld if over a twentieth of its variance is absorbed effects'."""
+        if not self._model.terms.absorbs or self._fit.robust_root is None:
+            return quantity
+        squares = quantity.errors**2
+        if squares[self._fit.robust_root.shape[1] :].sum() > squares.sum() / 20:
+            return replace(quantity, errors=quantity.errors * np.nan, note=_NOT_ROBUST)
+        return quantity
 
     def _output_labels(self) -> tuple[list[Any], str | None]:
         family = self._fit.family
@@ -247,9 +281,12 @@ class _Averages:
         return frame.with_column(name, settings.values.take(np.array([place])).take(np.zeros(frame.n_rows, np.intp)))
 
     def _rows(self, frame: Frame) -> Rows:
-        rows = design_rows(self._model.terms, frame, self._model.spec.offsets, "error", is_typical=True)
+        rows = design_rows(self._model.terms, frame, self._model.spec.offsets, "null", is_typical=True)
         if rows.unusable.any():
-            raise RefusalError("invalid_request", f"With the values that were set, {rows.notices[0]['message']}")
+            names = listing(rows.notices[-1].get("columns", []))
+            raise RefusalError(
+                "invalid_request", f"The values in `at` give {names} a gap, or a level that the fit did not hold."
+            )
         self._notices += [
             notice(own["code"], own["message"]) for own in extrapolation(self._model, frame, rows.unusable)[:1]
         ]
@@ -280,9 +317,17 @@ class _Averages:
 
     def _slopes(self, name: str, frame: Frame, rows: Rows) -> list[list[Quantity]]:
         spec, terms = self._model.spec, self._model.terms
-        moved = nudged(terms, frame, rows, name, lambda own: offsets_of(own, spec), name in self._inputs.of_offsets)
-        if moved is None:
-            return _each(lambda own: Quantity(np.nan, own.errors * np.nan, _ONLY_STEPS), self._averager(rows))
+        moved = nudged(
+            terms,
+            frame,
+            rows,
+            name,
+            lambda own: offsets_of(own, spec),
+            name in self._inputs.of_offsets,
+            self._model.ranges,
+        )
+        if isinstance(moved, str):
+            return _each(lambda own: Quantity(np.nan, own.errors * np.nan, moved), self._averager(rows))
         below, above, distance = moved
         return _each(Quantity.__sub__, self._averager(above, 1 / distance), self._averager(below, 1 / distance))
 

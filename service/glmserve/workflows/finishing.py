@@ -35,8 +35,8 @@ def add_term_tests(reply: TargetFit, tester: TermTester) -> None:
 
 
 def with_transform(fit: Fit, terms: Terms, design: Design, frame: Frame, target: Target) -> Fit:
-    transform, response = Transform.of(target.name, frame.columns, frame.limits), target.response
+    transform, response = Transform.of(target.name, frame), target.response
     if transform is None or fit.link != "identity" or "mean" not in fit.family.abilities:
         return fit
     residuals = np.nan_to_num(response.y - predicted(fit, terms, design, response.offsets).values[0])
-    return fit.model_copy(update={"transform": transform.smeared(residuals, response.frequency)})
+    return fit.model_copy(update={"transform": transform.smeared(residuals, response.weight)})

@@ -6,7 +6,7 @@ import numpy as np
 
 from glmserve.core.arrays import Floats, mean
 from glmserve.core.bases.base import Part
-from glmserve.core.bases.factors import CategoricalSpec
+from glmserve.core.bases.factors import BinsSpec, CategoricalSpec
 from glmserve.core.bases.linear import ExpressionSpec
 from glmserve.core.bases.random_effect import RandomEffectSpec
 from glmserve.core.bases.registry import BasisSpec
@@ -15,6 +15,10 @@ from glmserve.core.expressions.syntax import as_name
 from glmserve.core.fills import MISSING_LEVEL, Fill
 from glmserve.core.frame import Frame, columns_behind
 from glmserve.schemas.fit import FitSpec
+
+
+def indicator_of(column: str) -> str:
+    return f"is_missing({as_name(column)})"
 
 
 def _parts(basis: Sequence[BasisSpec] | None) -> list[Part]:
@@ -29,10 +33,11 @@ def with_gaps_kept(spec: FitSpec, frame: Frame) -> tuple[FitSpec, Frame]:
         for name in {*part.variables} - {*spec.roles}:
             kinds.setdefault(name, set()).add(isinstance(part, CategoricalSpec | RandomEffectSpec))
     frame.refuse_infinite(kinds)
+    banded = {name for part in parts if isinstance(part, BinsSpec) for name in part.variables}
     fills = {}
     for name, is_factor in sorted(kinds.items()):
         if len(is_factor) == 1:
-            fills[name] = _fill(name, is_factor.pop(), frame, frequency)
+            fills[name] = _fill(name, is_factor.pop(), name in banded, frame, frequency)
         elif frame[name].extent.has_missing:
             problem = f"`missing: keep` cannot take {quote(name)} as both a number and a factor."
             raise RefusalError("invalid_request", f"{problem} Write one of them as an expression, such as factor(x).")
@@ -44,12 +49,13 @@ def with_gaps_kept(spec: FitSpec, frame: Frame) -> tuple[FitSpec, Frame]:
     return spec, frame.changed(fills=fills)
 
 
-def _fill(name: str, is_factor: bool, frame: Frame, frequency: Floats | None) -> Fill:
+def _fill(name: str, is_factor: bool, is_banded: bool, frame: Frame, frequency: Floats | None) -> Fill:
     gaps = frame[name].missing
     if gaps.all():
         raise RefusalError("invalid_data", f"{quote(name)} is missing in every row. Leave it out.")
     if not is_factor:
-        average = mean(frame.numbers(name)[~gaps], None if frequency is None else frequency[~gaps])
+        average = mean(known := frame.numbers(name)[~gaps], None if frequency is None else frequency[~gaps])
+        average = known[np.abs(known - average).argmin()] if is_banded else average  # the mean's band may be empty
         return Fill(value=average, has_weight=bool(gaps.any()))
     if gaps.any():
         return Fill(value=MISSING_LEVEL, has_weight=True)
@@ -68,7 +74,7 @@ def _with_indicators(basis: list[BasisSpec], fills: dict[str, Fill], frame: Fram
                 if np.array_equal(frame[column].missing, frame[name].missing)
             )
             column = next(alike, None)
-            indicators[f"{column or name}[{MISSING_LEVEL}]"] = f"is_missing({as_name(column) if column else name})"
+            indicators[f"{column or name}[{MISSING_LEVEL}]"] = indicator_of(column) if column else f"is_missing({name})"
     taken = {spec.name for spec in basis}
     added = (ExpressionSpec(type="expression", expression=text, name=name) for name, text in indicators.items())
     return [*basis, *(spec for spec in added if spec.name not in taken)]

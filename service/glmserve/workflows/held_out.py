@@ -58,7 +58,12 @@ def judge(
 ) -> Judged:
     """A product's actual value is the product of its models' targets. A 0 among them needs no other."""
     context.reserve(Need(for_rows=200 * table.n_rows), f"Judging {table.n_rows:,} rows")
-    (first, *others), fit = model.multiplied, model.fits[name]
+    if model.times:  # a severity has only the rows with claims, so the rows and weights are the frequency's
+        model, *others = sorted(model.multiplied, key=lambda own: -next(iter(own.statistics.values()))["n_rows"])
+        (name,) = model.fits
+    else:
+        others = []
+    first, fit = model, model.fits[name]
     held = held_out_rows(first, table, reading, [*by, *also], context.limits)
     frame, target = own_rows(held.frame, next(own for own in held.targets if own.name == name))
     rows, response, numbers = (
@@ -77,6 +82,7 @@ def judge(
         fit.variant.quantiles,
         fit.labels,
     )
+    kind = fit.labels if fit.family.has_classes else kind  # any deviance of classes is -2 log p
     if fit.transform is not None:
         y, means = fit.transform.undone(y), prediction.original_mean
     for other in others:
@@ -85,7 +91,7 @@ def judge(
         is_scored &= np.isfinite(y + means)
     if others or fit.transform is not None:
         deviances, kind = nothing, None
-        response = Response(y, response.precision if others else None, frequency=response.frequency)
+        response = Response(y, response.precision, frequency=response.frequency)
     scored = Scored(
         response, deviances, nothing, means, hits, exposure_of(frame, first.spec), one_way_groups(frame, by)
     )
@@ -143,9 +149,14 @@ def compared(
     for model_id, own in zip(ids, each, strict=True):
         if not np.allclose(own.scored.response.y, response.y, 1e-5, 1e-9 * np.abs(response.y).max()):
             problem = (
-                f"The models {listing([ids[0], model_id])} are not of one quantity: their targets differ in these rows."
+                f"The models {listing([ids[0], model_id])} are not of one quantity: their targets or classes differ."
             )
             raise RefusalError("invalid_request", problem)
+    notices, weights = rows_left_out(len(rows), table, reading), [own.scored.response.precision for own in each]
+    if any(np.any((1 if own is None else own) != (1 if weights[0] is None else weights[0])) for own in weights):
+        plain = Response(response.y, frequency=response.frequency)
+        first, *_ = each = [own._replace(scored=replace(own.scored, response=plain), kind=None) for own in each]
+        notices.append(notice("not_comparable", "The models' `weights` differ, so only their deviances use them."))
     rivals = list(zip(ids, each, strict=True))
     if against is not None:
         models[0].spec.require("mean")
@@ -154,13 +165,10 @@ def compared(
         )
     (base_id, base), differences = rivals[0], []
     for model_id, own in rivals[1:]:
-        ours, theirs = (1 if (found := one.scored.response.precision) is None else found for one in (own, base))
-        is_alike = own.kind is not None and own.kind == base.kind and np.all(np.equal(ours, theirs))
-        measure: Measure = "deviance" if is_alike else "squared_error"
+        measure: Measure = "deviance" if own.kind is not None and own.kind == base.kind else "squared_error"
         differences.append(difference([base_id, model_id], base.scored, own.scored, measure))
-    notices = rows_left_out(len(rows), table, reading)
     if len({own.kind for own in each} - {None}) > 1:
         notices.append(
-            notice("not_comparable", "These deviances are of different families. Compare `rmse` and `gini`.")
+            notice("not_comparable", "These deviances differ in family, θ or power. Compare `rmse` and `gini`.")
         )
     return [own.holdout() for own in each], differences, notices

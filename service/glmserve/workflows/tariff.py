@@ -27,6 +27,7 @@ from glmserve.schemas.predict import PredictRequest
 from glmserve.schemas.stored import StoredModel
 from glmserve.tables.json_data import from_json
 from glmserve.workflows.context import Context
+from glmserve.workflows.gaps import indicator_of
 from glmserve.workflows.inputs import as_cell
 from glmserve.workflows.predict import predict
 from glmserve.workflows.replay import training_rows_if_kept
@@ -57,7 +58,7 @@ class _Rated:
             basis
             for own in models
             for basis in own.terms.joint.bases
-            if name in columns_behind(basis.inputs, own.columns, limits)
+            if name in columns_behind(basis.inputs, own.columns, limits) and basis.inputs != [indicator_of(name)]
         ]
         self._name, self._type = name, models[0].columns[name]
         is_direct = bool(bases) and all(basis.inputs == [name] for basis in bases)
@@ -68,18 +69,14 @@ class _Rated:
             self.choices, self.base = self._levels(factors)
         else:
             self.choices, self.base = self._values(seen, [own.ranges[name] for own in models if name in own.ranges])
-        has_gaps = any(
-            fill.has_weight and name in columns_behind([variable], own.columns, limits)
-            for own in models
-            for variable, fill in own.fills.items()
-        )
-        if has_gaps and all(own.label != MISSING_LEVEL for own in self.choices):
+        takes_gaps = all(name in columns_behind(own.fills, own.columns, limits) for own in models)
+        if takes_gaps and all(own.label != MISSING_LEVEL for own in self.choices):
             self.choices.append(_Choice("level", MISSING_LEVEL, None))
 
     def _levels(self, factors: list[Categorical]) -> tuple[list[_Choice], _Choice]:
         labels = dict.fromkeys(label for own in factors for label in own.members or own.levels)
         cells = {label: as_cell(label, self._type) for label in labels}
-        if all(own.pool is not None for own in factors):
+        if self._type in ("text", "number") and all(own.pool is not None for own in factors):
             numbers = [abs(cell) for cell in cells.values() if isinstance(cell, int | float)]
             cells.setdefault(OTHER, OTHER if self._type == "text" else max(numbers, default=0) + 1)
         choices = {label: _Choice("level", label, cell) for label, cell in cells.items()}
@@ -116,15 +113,28 @@ class _Rated:
         if not (values % 1).any() and high - low < _MOST_VALUES and (seen is None or high - low < 10 * len(values)):
             values = np.arange(low, high + 1)
         elif seen is None or len(values) > _MOST_VALUES:
-            digits = -int(np.floor(np.log10((high - low) / _N_POINTS)))
-            kind, values = "point", np.unique(np.round(np.linspace(low, high, _N_POINTS), digits).clip(low, high))
+            kind, values = "point", _points(values)
         show = Column(self._type, np.empty(0)).label
-        choices = [_Choice(kind, show(value), self._cell(value)) for value in values.tolist()]
+        ends = values.tolist() if self._type == "number" else [None] * len(values)
+        choices = [
+            _Choice(kind, show(x), self._cell(x), end, end) for x, end in zip(values.tolist(), ends, strict=True)
+        ]
         middle = np.median(values) if seen is None else np.nanmedian(seen.numbers)
         return choices, choices[int(np.abs(values - middle).argmin())]
 
     def _cell(self, value: float) -> Level:
         return Column(self._type, np.empty(0)).label(value) if self._type == "datetime" else value
+
+
+def _points(values: Floats) -> Floats:
+    """Evenly spaced, and by rank or else by ratio too, since a skewed number changes fastest where it is small."""
+    low, high = values[[0, -1]]
+    dense = values[np.linspace(0, len(values) - 1, _N_POINTS).astype(np.intp)]
+    points = np.unique(
+        [*np.linspace(low, high, _N_POINTS), *dense, *(np.geomspace(low, high, _N_POINTS) if low > 0 else ())]
+    )
+    digits = -np.floor(np.log10(np.diff(points, append=2 * high - points[-2]).clip((high - low) * 1e-9))).astype(int)
+    return np.unique(np.clip([low, *map(round, points.tolist(), digits.tolist()), high], low, high))
 
 
 def _side(basis: Basis) -> str | None:
@@ -170,6 +180,14 @@ def _exposures(models: Sequence[StoredModel], rated: Sequence[str], limits: Limi
     return list(filter(None, names))
 
 
+def _with_aliased_as_0(model: StoredModel) -> StoredModel:
+    """Columns that are always missing together have only one weight between them, which goes to the first."""
+    fits = {
+        name: fit.model_copy(update={"aliased_probes": fit.aliased_probes[:, :0]}) for name, fit in model.fits.items()
+    }
+    return model.model_copy(update={"fits": fits, "times": list(map(_with_aliased_as_0, model.times))})
+
+
 def tariff(model: StoredModel, context: Context) -> pa.Table:
     models, limits, seen = model.multiplied, context.limits, dict[str, Column]()
     factors = _rating_factors(models, limits)
@@ -190,7 +208,7 @@ def tariff(model: StoredModel, context: Context) -> pa.Table:
         raise RefusalError("too_large", f"{problem} Band the numbers that interact.")
     base_row = {name: own.base.cell for name, own in rated.items()} | dict.fromkeys(exposures, 1)
 
-    def means(changes: dict[str, list[Any]], n_rows: int) -> Floats:
+    def means(changes: dict[str, list[Any]], n_rows: int, model: StoredModel = model) -> Floats:
         table = from_json(({name: [cell] * n_rows for name, cell in base_row.items()} or {"": [0]}) | changes, limits)
         reply = predict(PredictRequest(model_id=model.model_id, unseen="null"), table, model, context)
         return next(iter(reply["predictions"].values()))["mean"]
@@ -205,7 +223,10 @@ def tariff(model: StoredModel, context: Context) -> pa.Table:
     for columns in progress.steps(factors):
         cells = list(product(*(rated[name].choices for name in columns)))
         changes = {name: [cell[place].cell for cell in cells] for place, name in enumerate(columns)}
-        for cell, multiplier in zip(cells, (means(changes, len(cells)) / base).tolist(), strict=True):
+        multipliers, is_gap = means(changes, len(cells)), [any(own.cell is None for own in cell) for cell in cells]
+        if np.isnan(multipliers[is_gap]).any():
+            multipliers[is_gap] = means(changes, len(cells), _with_aliased_as_0(model))[is_gap]
+        for cell, multiplier in zip(cells, (multipliers / base).tolist(), strict=True):
             row = {
                 "factor": ":".join(columns),
                 "multiplier": float(f"{multiplier:.14g}") if np.isfinite(multiplier) else None,

@@ -7,6 +7,7 @@ import numpy as np
 
 from glmserve.core import progress
 from glmserve.core.arrays import Bools, Floats
+from glmserve.core.design.design import Design
 from glmserve.core.design.terms import Terms
 from glmserve.core.diagnostics.holdout import ActualOverExpected, Holdout, Measures, Scored, holdout, judged
 from glmserve.core.diagnostics.one_way import one_way_groups
@@ -16,11 +17,14 @@ from glmserve.core.frame import Frame
 from glmserve.core.inference.estimation import bare_fit
 from glmserve.core.inference.fit import Fit
 from glmserve.core.inference.folds import CrossValidationOptions
-from glmserve.core.inference.method import Target
+from glmserve.core.inference.method import Method, Target
 from glmserve.core.inference.null_model import null_model
 from glmserve.core.inference.predicting import predicted
+from glmserve.core.inference.solving import solve
 from glmserve.core.inference.statistics import finite
+from glmserve.core.solvers.solution import Solution
 from glmserve.schemas.diagnostics import CrossValidation
+from glmserve.schemas.fit import FitSpec
 from glmserve.schemas.stored import StoredModel
 from glmserve.workflows.context import Context
 from glmserve.workflows.replay import own_rows
@@ -61,9 +65,7 @@ class Validator:
         for fold, (train, test) in enumerate(map(np.flatnonzero, split) for split in progress.steps(splits)):
             past, known = frame.take(train), self.target._replace(response=response.take(train))
             try:
-                terms, method, _, (solution,) = solved(
-                    spec, self.plans, past, known.response.frequency, [known], self.context
-                )
+                terms, method, solution = self._refitted(spec, past, known)
             except RefusalError as error:
                 message = f"Fold {fold} was left out. {error.detail}"
                 self.notices.append(notice("fold_failed", message, columns=[self.target.name]))
@@ -88,6 +90,16 @@ class Validator:
             "spread": cast(Measures, dict(zip(names, map(finite, spread), strict=True))),
             "by_fold": [cast(Measures, {name: fold.get(name) for name in names}) for fold in by_fold],
         }
+
+    def _refitted(self, spec: FitSpec, frame: Frame, target: Target) -> tuple[Terms, Method, Solution]:
+        """Constraints name weights, so under them a fold keeps the model's levels, bands and references."""
+        if spec.constraints:
+            terms, method = self.model.terms, spec.method
+            return terms, method, solve(terms, Design.of(terms.joint.layout, frame), frame, [target], method)[0]
+        terms, method, _, (solution,) = solved(
+            spec, self.plans, frame, target.response.frequency, [target], self.context
+        )
+        return terms, method, solution
 
     def _results(self, terms: Terms, fit: Fit, known: Target, frame: Frame, response: Response) -> Floats:
         """The arrays of `Scored` for some rows. The null model is that of the `known` rows."""

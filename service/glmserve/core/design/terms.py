@@ -275,6 +275,10 @@ def _admit_names(terms: Sequence[Term], bases: Sequence[Basis], limits: Limits) 
 
 
 def _learn(part: Part, frame: Frame, frequency: Floats | None) -> Basis:
+    """A number's filled gaps would crowd knots and breaks at its mean, so they are left out."""
+    filled = [name for name in part.variables if name in frame.fills and not isinstance(frame.fills[name].value, str)]
+    if filled and not (known := ~frame.unfilled.missing(filled)).all() and known.any():
+        frame, frequency = frame.take(np.flatnonzero(known)), None if frequency is None else frequency[known]
     with _refusing_overflow(part):
         return part.learn(frame, frequency)
 

@@ -105,7 +105,7 @@ class Subject:
     def is_aliased(self) -> bool:
         return (
             bool(self.fit.aliased_probes.size)
-            if self.terms.absorbs
+            if self.terms.absorbs or self.fit.held
             else self.statistics["rank"] < len(self.fit.coefficients)
         )
 

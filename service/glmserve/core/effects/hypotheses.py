@@ -1,5 +1,6 @@
 """Equations over a fit's weights, by Wald's test."""
 
+import re
 from collections.abc import Mapping
 
 import numpy as np
@@ -24,6 +25,8 @@ _REDUNDANT = 1e-7
 def gap(hypothesis: str, weights: Mapping[str, Quantity], limits: Limits) -> Quantity:
     """The left side less the right."""
     left, right = sides_of_equation(hypothesis, limits)
+    if re.search(r"\w\[", re.sub(r"`(?:[^`\\]|\\.)*`", "", hypothesis)):
+        raise RefusalError("invalid_request", f"In {quote(hypothesis)}, put a name such as g[b] in `backticks`.")
     tree = parse(source := f"({left}) - ({right})", limits)
     if learns(tree) or any(
         isinstance(node, Chain) and node.operators[0] in (*COMPARISONS, "~") for node in tree.walk()

@@ -15,29 +15,43 @@ from glmserve.core.frame import Frame, columns_behind
 
 # Central differences over this share of a variable's spread are right to about ten digits.
 _STEP = 1e-5
-# Slopes on the two sides of a point that differ by this factor are a jump.
-_JUMP = 100
+# A one-sided slope is believed once it changes by less than this share as the step shrinks.
+_SETTLED, _SHRINKING, _MOST_SHRINKINGS = 1e-3, 16, 5
+_ONLY_STEPS = "It enters the model only through steps, so it has no slope. Ask for `means` at some values."
+_NO_SLOPE = "Its slope is infinite in some rows, as a square root's is at 0. Ask for it `at` some values."
 
 
 def _spread(values: Floats) -> float:
+    """That of values that are all alike is rounding, so their size stands in."""
     sample = thinned(values)
-    return float(np.nanstd(sample) or np.nanmax(np.abs(sample), initial=0) or 1.0)
+    spread, size = float(np.nanstd(sample)), float(np.nanmax(np.abs(sample), initial=0))
+    return spread if spread > 1e-12 * size else size / 100 or 1.0
 
 
 def _derivative(frame: Frame, name: str, function: Callable[[Frame], Floats]) -> Floats:
-    """At a jump or at the end of the domain it is the slope on the other side."""
+    """At a jump or at the end of the domain it is the slope on the other side. NaN where neither side has one."""
     column, here = frame.columns[name], function(frame)
     x = np.nan_to_num(column.numbers)
-    step = _STEP * np.where(x == 0, _spread(x), np.minimum(np.abs(x), _spread(x)))
-    sides = []
-    for moved in (x - step, x + step):
+    typical, step = _spread(here) / _spread(x), _STEP * np.where(x == 0, _spread(x), np.minimum(np.abs(x), _spread(x)))
+
+    def slope_to(moved: Floats) -> Floats:
         local = None if column.local is None else column.local + (moved - x)
         shifted = Column(column.type, moved + 0 * column.numbers, convention=column.convention, local=local)
-        slope = (function(frame.with_column(name, shifted)) - here) / (moved - x)
-        sides.append(np.where(np.isfinite(slope), slope, np.inf))
-    gentler, steeper = np.where(np.abs(sides[0]) < np.abs(sides[1]), sides, sides[::-1])
-    is_jump = np.abs(steeper) * step > _JUMP * (np.abs(gentler) * step + _STEP * _spread(here))
-    return np.asarray(np.nan_to_num(np.where(is_jump, gentler, (gentler + steeper) / 2), posinf=np.nan))
+        return np.asarray((function(frame.with_column(name, shifted)) - here) / (moved - x))
+
+    result, coarse = np.full(len(x), np.nan), np.array([slope_to(x - step), slope_to(x + step)])
+    for _ in range(_MOST_SHRINKINGS):
+        step = step / _SHRINKING
+        fine = np.array([slope_to(x - step), slope_to(x + step)])
+        is_settled = np.abs(fine - coarse) <= _SETTLED * (np.abs(coarse) + typical)
+        is_settled &= np.isfinite(coarse)
+        result = np.where(
+            np.isnan(result), np.where(is_settled, coarse, 0).sum(axis=0) / is_settled.sum(axis=0), result
+        )
+        if not np.isnan(result).any():
+            break
+        coarse = fine
+    return result
 
 
 def nudged(
@@ -47,8 +61,9 @@ def nudged(
     name: str,
     offsets_of: Callable[[Frame], Mapping[str, Floats]],
     moves_offsets: bool,
-) -> tuple[Rows, Rows, Floats | float] | None:
-    """The rows a little below and above, and how far apart those are in the column. None if nothing moves.
+    ranges: Mapping[str, tuple[float, float]],
+) -> tuple[Rows, Rows, Floats | float] | str:
+    """The rows a little below and above, and how far apart those are in the column. Or else why there is no slope.
 
     Each variable moves along its own derivative, and a factor stays, so no row crosses a step.
     """
@@ -64,11 +79,11 @@ def nudged(
         elif name in columns_behind([variable], frame.columns, frame.limits):
             paces[variable] = _derivative(frame, name, methodcaller("numbers", variable))
     of_offsets = {part: _derivative(frame, name, partial(offset, part)) for part in rows.offsets if moves_offsets}
-    speeds = [np.abs(pace) / _spread(frame.numbers(variable)) for variable, pace in paces.items()]
+    speeds = [np.abs(pace) / _spread(np.array(ranges.get(own) or frame.numbers(own))) for own, pace in paces.items()]
     speed = sum([*speeds, *map(np.abs, of_offsets.values())])
-    if not np.any(speed):
-        return None
-    step = _STEP / np.where(speed > 0, speed, np.max(speed))
+    if np.isnan(speed).any() or not np.any(speed):
+        return _NO_SLOPE if np.any(speed) else _ONLY_STEPS
+    step = _STEP / 2 / np.where(speed > 0, speed, np.max(speed))
 
     def moved(sign: int) -> Rows:
         inputs = [

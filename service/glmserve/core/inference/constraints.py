@@ -74,7 +74,7 @@ def _of_term(constraint: Constraint, terms: Terms) -> Iterator[_Row]:
         yield _Row({first: sign}, 0)
         return
     if basis is None or basis.redundant is None:
-        remedy = "It suits bands, a factor, a number, tents and B-splines. For a curve, use a `smooth` with a `shape`."
+        remedy = "It suits bands, a factor, a number and tents. For a curve, use a `smooth` with a `shape`."
         raise RefusalError("invalid_request", f"A `shape` in `constraints` cannot hold {quote(term.name)}. {remedy}")
     places = {function: first + place for place, function in enumerate(term.components[0].kept(basis))}
     ordered = basis.ordered_levels if isinstance(basis, Factor) else range(basis.size)

@@ -256,3 +256,21 @@ def test_a_constrained_model_is_checked_and_cross_validated(client):
     )
     assert found.results["cross_validation"]["n_rows"] == N and found.checks["uniqueness"]["verdict"] == "ok"
     assert (found.checks["linearity"]["verdict"], found.checks["linearity"]["refit"]) == ("violated", None)
+
+
+def test_cuts_and_conditions_are_bands(client):
+    terms = "cut(age, c(17, 30.5, 60, 79)) + I(age < 25) + I(age == 40) + I(value / 1000 >= 8)"
+    model = client.fit(POLICIES, f"claims ~ {terms}", **COUNTS)
+    tariff = pd.read_csv(io.BytesIO(client.export(model, "tariff")))
+    ages = ["(17, 25)", "[25, 30.5]", "(30.5, 40)", "[40, 40]", "(40, 60]", "(60, 79]"]
+    assert list(tariff.level[1:]) == [*ages, "(-inf, 8000)", "[8000, inf)"]
+    expected = client.predict(model, {"age": [18, 25, 31, 40, 60, 79], "value": [8000] * 6, "years": [1] * 6}).mean
+    assert tariff.multiplier[0] * tariff.multiplier[1:7].to_numpy() * tariff.multiplier[8] == pytest.approx(expected)
+
+
+def test_bands_of_dates(client):
+    rows = POLICIES.assign(start=pd.Timestamp("2024-01-01") + pd.to_timedelta(POLICIES.age * 5, "D"))
+    model = client.fit(rows, target="claims", basis=[{"type": "bins", "inputs": ["start"], "quantiles": 3}], **COUNTS)
+    tariff = pd.read_csv(io.BytesIO(client.export(model, "tariff")))
+    assert [own[1:] for own in tariff.level[1:]] == [own[1:] for own in model.reply["terms"][0]["learned"]["levels"]]
+    assert tariff.multiplier[2:].to_numpy() == pytest.approx(np.exp(figures(model.reply)[1:]))

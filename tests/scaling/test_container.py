@@ -91,8 +91,10 @@ def test_defaults_follow_the_allowance(monkeypatch, cores, memory, workers, thre
 @pytest.mark.slow
 def test_rows_spill_where_they_can_and_are_refused_with_the_reason_elsewhere(tmp_path, monkeypatch):
     def in_new_workers(change):
+        (script := tmp_path / "change.py").write_text(change)
+        hook = f"os.register_at_fork(after_in_child=lambda: runpy.run_path({str(script)!r}))"
         (tmp_path / "sitecustomize.py").write_text(
-            f"import sys\nif '--multiprocessing-fork' in sys.orig_argv: {change}"
+            f"import os, runpy, sys\nif 'forkserver' in str(sys.orig_argv): {hook}"
         )
 
     def reason(rows):

@@ -6,139 +6,31 @@ Under a log link, columns that share no term multiply. So each multiplier is a p
 from collections.abc import Iterator, Sequence
 from itertools import product
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from glmserve.core import progress
 from glmserve.core.arrays import Floats
-from glmserve.core.bases.base import Basis
-from glmserve.core.bases.factors import OTHER, Bins, Categorical
 from glmserve.core.columns import Column
 from glmserve.core.errors import RefusalError, listing, quote
-from glmserve.core.expressions.labels import Bands
 from glmserve.core.expressions.syntax import addends, logged_addends, parse
-from glmserve.core.fills import MISSING_LEVEL
 from glmserve.core.frame import columns_behind
-from glmserve.core.levels import Level
 from glmserve.core.limits import Limits
 from glmserve.schemas.predict import PredictRequest
 from glmserve.schemas.stored import StoredModel
 from glmserve.tables.json_data import from_json
 from glmserve.workflows.context import Context
-from glmserve.workflows.gaps import indicator_of
-from glmserve.workflows.inputs import as_cell
 from glmserve.workflows.predict import predict
+from glmserve.workflows.rated_columns import Rated
 from glmserve.workflows.replay import training_rows_if_kept
 
-_MOST_VALUES, _N_POINTS, _MOST_ROWS = 5000, 200, 200_000
+_MOST_ROWS = 200_000
 _SCHEMA = pa.schema(
     {"factor": pa.string(), "kind": pa.string(), "level": pa.string()}
     | dict.fromkeys(("lower", "upper", "multiplier"), pa.float64())
 )
-
-
-class _Choice(NamedTuple):
-    """A row of the tariff for one column, and a cell that falls in it."""
-
-    kind: str
-    label: str
-    cell: Level | None
-    lower: float | None = None
-    upper: float | None = None
-
-
-class _Rated:
-    """The choices of one column, over all the models that read it, and that of the base row."""
-
-    def __init__(self, name: str, models: Sequence[StoredModel], seen: Column | None, limits: Limits) -> None:
-        models = [own for own in models if name in own.columns]
-        bases = [
-            basis
-            for own in models
-            for basis in own.terms.joint.bases
-            if name in columns_behind(basis.inputs, own.columns, limits) and basis.inputs != [indicator_of(name)]
-        ]
-        self._name, self._type = name, models[0].columns[name]
-        is_direct = bool(bases) and all(basis.inputs == [name] for basis in bases)
-        factors = [basis for basis in bases if isinstance(basis, Categorical) and basis.inputs == [name]]
-        if is_direct and all(isinstance(basis, Bins) for basis in bases) and len({_side(own) for own in bases}) == 1:
-            self.choices, self.base = self._bands([basis for basis in bases if isinstance(basis, Bins)])
-        elif factors and (self._type == "text" or len(factors) == len(bases)):
-            self.choices, self.base = self._levels(factors)
-        else:
-            self.choices, self.base = self._values(seen, [own.ranges[name] for own in models if name in own.ranges])
-        takes_gaps = all(name in columns_behind(own.fills, own.columns, limits) for own in models)
-        if takes_gaps and all(own.label != MISSING_LEVEL for own in self.choices):
-            self.choices.append(_Choice("level", MISSING_LEVEL, None))
-
-    def _levels(self, factors: list[Categorical]) -> tuple[list[_Choice], _Choice]:
-        labels = dict.fromkeys(label for own in factors for label in own.members or own.levels)
-        cells = {label: as_cell(label, self._type) for label in labels}
-        if self._type in ("text", "number") and all(own.pool is not None for own in factors):
-            numbers = [abs(cell) for cell in cells.values() if isinstance(cell, int | float)]
-            cells.setdefault(OTHER, OTHER if self._type == "text" else max(numbers, default=0) + 1)
-        choices = {label: _Choice("level", label, cell) for label, cell in cells.items()}
-        return list(choices.values()), choices[factors[0].example_of(factors[0].reference)]
-
-    def _bands(self, bins: list[Bins]) -> tuple[list[_Choice], _Choice]:
-        breaks, first = sorted({point for own in bins for point in own.breaks}), bins[0]
-        show = Column(self._type, np.empty(0)).label
-        labels = Bands.usual_labels(["-inf", *map(show, breaks), "inf"], first.closed == "right", ", ")
-        reach = 1 + max(map(abs, breaks), default=0) * (self._type != "datetime")
-        ends = np.array([min(breaks, default=0) - reach, *breaks, max(breaks, default=0) + reach])
-        middles: list[float] = ((ends[1:] + ends[:-1]) / 2).tolist()
-        bounds = [None, *breaks, None] if self._type == "number" else [None] * len(ends)
-        choices = [
-            _Choice("band", label, self._cell(middle), lower, upper)
-            for label, middle, lower, upper in zip(labels, middles, bounds, bounds[1:], strict=False)
-        ]
-        is_reference = np.searchsorted(first.breaks, middles) == first.occupied[first.reference]
-        return choices, choices[int(is_reference.argmax())]
-
-    def _values(self, seen: Column | None, ranges: list[tuple[float, float]]) -> tuple[list[_Choice], _Choice]:
-        """Every whole number of a short range, or the training values if they are few, or else points on a grid."""
-        if self._type in ("text", "boolean"):
-            if self._type == "text" and seen is None:
-                problem = f"The levels of {quote(self._name)} are only in the training rows, which are not kept."
-                raise RefusalError("data_unavailable", problem)
-            labels = ["false", "true"] if seen is None else seen.factor[1]
-            choices = [_Choice("level", label, label) for label in labels]
-            return choices, choices[0]
-        values = np.unique(ranges if seen is None else seen.numbers[~seen.missing])
-        if not len(values):
-            raise RefusalError("data_unavailable", f"The values of {quote(self._name)} are only in the training rows.")
-        kind, (low, high) = "value", values[[0, -1]]
-        if not (values % 1).any() and high - low < _MOST_VALUES and (seen is None or high - low < 10 * len(values)):
-            values = np.arange(low, high + 1)
-        elif seen is None or len(values) > _MOST_VALUES:
-            kind, values = "point", _points(values)
-        show = Column(self._type, np.empty(0)).label
-        ends = values.tolist() if self._type == "number" else [None] * len(values)
-        choices = [
-            _Choice(kind, show(x), self._cell(x), end, end) for x, end in zip(values.tolist(), ends, strict=True)
-        ]
-        middle = np.median(values) if seen is None else np.nanmedian(seen.numbers)
-        return choices, choices[int(np.abs(values - middle).argmin())]
-
-    def _cell(self, value: float) -> Level:
-        return Column(self._type, np.empty(0)).label(value) if self._type == "datetime" else value
-
-
-def _points(values: Floats) -> Floats:
-    """Evenly spaced, and by rank or else by ratio too, since a skewed number changes fastest where it is small."""
-    low, high = values[[0, -1]]
-    dense = values[np.linspace(0, len(values) - 1, _N_POINTS).astype(np.intp)]
-    points = np.unique(
-        [*np.linspace(low, high, _N_POINTS), *dense, *(np.geomspace(low, high, _N_POINTS) if low > 0 else ())]
-    )
-    digits = -np.floor(np.log10(np.diff(points, append=2 * high - points[-2]).clip((high - low) * 1e-9))).astype(int)
-    return np.unique(np.clip([low, *map(round, points.tolist(), digits.tolist()), high], low, high))
-
-
-def _side(basis: Basis) -> str | None:
-    return basis.closed if isinstance(basis, Bins) else None
 
 
 def _shared_columns(model: StoredModel, limits: Limits) -> Iterator[list[str]]:
@@ -200,7 +92,7 @@ def tariff(model: StoredModel, context: Context) -> pa.Table:
         for name in columns_behind([*own.terms.variables, *own.spec.offsets], own.columns, limits)
     ]
     rated = {
-        name: _Rated(name, models, seen.get(name), limits) for name in dict.fromkeys(inputs) if name not in exposures
+        name: Rated(name, models, seen.get(name), limits) for name in dict.fromkeys(inputs) if name not in exposures
     }
     sizes = [prod(len(rated[name].choices) for name in own) for own in factors]
     if sum(sizes) > _MOST_ROWS:

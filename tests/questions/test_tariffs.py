@@ -274,3 +274,13 @@ def test_bands_of_dates(client):
     tariff = pd.read_csv(io.BytesIO(client.export(model, "tariff")))
     assert [own[1:] for own in tariff.level[1:]] == [own[1:] for own in model.reply["terms"][0]["learned"]["levels"]]
     assert tariff.multiplier[2:].to_numpy() == pytest.approx(np.exp(figures(model.reply)[1:]))
+
+
+@pytest.mark.parametrize("term", ["cut(log(age), 3)", "factor(floor(age / 30))", "cut(age, c(0, 30, 60, 90))"])
+def test_any_steps_of_a_number_have_bands_and_contrasts(client, term):
+    model = client.fit(GAPPED, f"claims ~ {term}", missing="keep", **COUNTS)
+    tariff = pd.read_csv(io.BytesIO(client.export(model, "tariff")))
+    assert list(tariff.kind) == ["base", "band", "band", "band", "level"] and "e-" not in tariff.level[1]
+    assert [row["estimate"] for row in client.effects(model, measure="ratio").rows][:2] == pytest.approx(
+        tariff.multiplier[2:4]
+    )

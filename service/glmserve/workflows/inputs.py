@@ -18,6 +18,7 @@ from glmserve.core.limits import Limits
 from glmserve.schemas.data import Reading
 from glmserve.schemas.stored import StoredModel
 from glmserve.tables.json_data import from_json
+from glmserve.workflows.gaps import indicator_of
 from glmserve.workflows.scoring import as_new_rows
 
 
@@ -78,7 +79,8 @@ class Inputs:
 
     def levels(self, name: str) -> Settings | None:
         """None for a number that some term takes as such."""
-        bases, column = self.uses.get(name, []), self._frame[name]
+        bases = [basis for basis in self.uses.get(name, ()) if basis.inputs != [indicator_of(name)]]
+        column = self._frame[name]
         own = [basis for basis in bases if isinstance(basis, Categorical) and basis.inputs == [name]]
         if own and (len(bases) == len(own) or not any(basis.members for basis in own)):
             values = self.given(name, [own[0].example_of(place) for place in range(own[0].size)]).values
@@ -89,7 +91,7 @@ class Inputs:
             and self._behind(basis.inputs) == [name]
             and column.type != "text"
         ):
-            codes, rows = np.unique(basis.read(self._frame)[0], return_index=True)
+            codes, rows = np.unique(np.where(column.missing, UNSEEN, basis.read(self._frame)[0]), return_index=True)
             is_level = (codes > UNSEEN) & (codes < basis.size)
             codes = codes[is_level].tolist()
             return Settings(

@@ -6,7 +6,7 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from glmserve.core.arrays import Floats, Ints
+from glmserve.core.arrays import Bools, Floats, Ints
 from glmserve.core.bases.base import Basis
 from glmserve.core.bases.factors import OTHER, Bins, Categorical, Factor
 from glmserve.core.bases.steps import Step, steps_of
@@ -88,7 +88,9 @@ class Rated:
         def codes_at(x: Floats) -> Ints:
             frame = Frame({self._name: Column(self._type, x)}, len(x), limits)
             frames = [(frame.defined(model.definitions), basis) for model, basis in uses]
-            return np.array([np.where(own.missing(basis.inputs), UNSEEN, basis.read(own)[0]) for own, basis in frames])
+            return np.array(
+                [np.where(_is_defined(own[basis.inputs[0]]), basis.read(own)[0], UNSEEN) for own, basis in frames]
+            )
 
         finite = np.array(seeds)[np.isfinite(seeds)]
         reach = 1.0 if self._type == "datetime" else 1 + 1000 * np.abs(finite).max()
@@ -134,6 +136,10 @@ class Rated:
 
     def _cell(self, value: float) -> Level:
         return Column(self._type, np.empty(0)).label(value) if self._type == "datetime" else value
+
+
+def _is_defined(column: Column) -> Bools:
+    return ~column.missing if column.type == "text" else np.isfinite(column.numbers)
 
 
 def _points(values: Floats) -> Floats:

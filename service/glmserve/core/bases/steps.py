@@ -42,7 +42,9 @@ def steps_of(codes_at: Callable[[Floats], Ints], seeds: Floats) -> list[Step] | 
     edges = [(-np.inf, False, False)]
     for low, high in zip(x[changes].tolist(), x[changes + 1].tolist(), strict=True):
         is_in_lower = len(repr(low)) < len(repr(high))
-        edges.append((low if is_in_lower else high, is_in_lower, not is_in_lower))
+        edge = low if is_in_lower else high
+        is_in_lower = is_in_lower if abs(edge) > 1e-300 else low >= 0  # a division underflows just short of 0
+        edges.append((edge if abs(edge) > 1e-300 else 0.0, is_in_lower, not is_in_lower))
     edges.append((np.inf, False, False))
     firsts, lasts = x[[0, *(changes + 1)]], x[[*changes, -1]]
     return [

@@ -23,6 +23,7 @@ from glmserve.api.recent import Recent
 from glmserve.api.replying import Replies
 from glmserve.api.usage import Metrics, Usage, usage_of
 from glmserve.core.errors import RefusalError
+from glmserve.core.footprint import give_back
 from glmserve.schemas.keys import KeyInfo
 from glmserve.settings import Settings
 from glmserve.store.database import Database
@@ -30,6 +31,7 @@ from glmserve.store.keys import Keys
 from glmserve.workflows.context import Context
 
 _TIDY_SECONDS, _REVIVE_SECONDS = 60, 1
+_GIVE_BACK_SECONDS = 2
 _LOOKUP_THREADS = 4
 _LONGEST_FIELDS = 2**14
 
@@ -121,7 +123,10 @@ async def running(settings: Settings, store: Database, metrics: Metrics) -> Asyn
         with closing(Pool(settings, store, models, metrics)) as pool:
             jobs, age = Jobs(store, pool, metrics, settings.root_path), timedelta(hours=settings.keep_jobs_hours)
             chores = [
-                *map(asyncio.create_task, (_keep_tidy(store, jobs, age), _keep_alive(pool), jobs.keep_in_touch()))
+                *map(
+                    asyncio.create_task,
+                    (_keep_tidy(store, jobs, age), _keep_alive(pool), _keep_light(), jobs.keep_in_touch()),
+                )
             ]
             yield Service(
                 store,
@@ -144,6 +149,13 @@ async def _keep_alive(pool: Pool) -> None:
     while True:
         await asyncio.sleep(_REVIVE_SECONDS)
         pool.revive()
+
+
+async def _keep_light() -> None:
+    """Large replies and records pass through this process, whose allocator would keep their memory for good."""
+    while True:
+        await asyncio.sleep(_GIVE_BACK_SECONDS)
+        await asyncio.to_thread(give_back)
 
 
 async def _keep_tidy(store: Database, jobs: Jobs, age: timedelta) -> None:

@@ -70,3 +70,8 @@ def n_distinct(codes: Ints) -> int:
     for rows in row_blocks(len(codes)):
         is_seen[codes[rows]] = True
     return int(np.count_nonzero(is_seen))
+
+
+def are_alike(these: Floats | None, those: Floats | None) -> bool:
+    """For weights or frequencies, of which None is 1 in every row."""
+    return not np.any((1 if these is None else these) != (1 if those is None else those))

@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import TypeAdapter
 
 from glmserve.core import progress
-from glmserve.core.arrays import Floats
+from glmserve.core.arrays import Floats, are_alike
 from glmserve.core.design.design import Design
 from glmserve.core.design.terms import Terms, intercept_only
 from glmserve.core.diagnostics.check import chi_squared, f_test
@@ -170,10 +170,7 @@ def _require_same_rows(first: _Entry, other: _Entry, name: str) -> None:
         problem = f"do not take {quote(name)} as the same classes in the same order."
     elif not np.array_equal(a.y, b.y):
         problem = f"have different values of {quote(name)}, or the same in another order."
-    elif any(
-        np.any((1 if x is None else x) != (1 if y is None else y))
-        for x, y in ((a.precision, b.precision), (a.frequency, b.frequency))
-    ):
+    elif not (are_alike(a.precision, b.precision) and are_alike(a.frequency, b.frequency)):
         problem = "have different weights, trials or frequencies."
     if problem:
         ids = listing([first.model.model_id, other.model.model_id])

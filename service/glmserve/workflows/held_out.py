@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from glmserve.core import progress
-from glmserve.core.arrays import Floats, Ints
+from glmserve.core.arrays import Floats, Ints, are_alike
 from glmserve.core.design.design import Need
 from glmserve.core.diagnostics.holdout import Holdout, Scored, holdout, judged
 from glmserve.core.diagnostics.one_way import one_way_groups
@@ -58,12 +58,10 @@ def judge(
 ) -> Judged:
     """A product's actual value is the product of its models' targets. A 0 among them needs no other."""
     context.reserve(Need(for_rows=200 * table.n_rows), f"Judging {table.n_rows:,} rows")
-    if model.times:  # a severity has only the rows with claims, so the rows and weights are the frequency's
-        model, *others = sorted(model.multiplied, key=lambda own: -next(iter(own.statistics.values()))["n_rows"])
-        (name,) = model.fits
-    else:
-        others = []
-    first, fit = model, model.fits[name]
+    # A severity has only the rows with claims, so a product's rows and weights are the frequency's.
+    first, *others = sorted(model.multiplied, key=lambda own: -next(iter(own.statistics.values()))["n_rows"])
+    name = next(iter(first.fits)) if others else name
+    fit = first.fits[name]
     held = held_out_rows(first, table, reading, [*by, *also], context.limits)
     frame, target = own_rows(held.frame, next(own for own in held.targets if own.name == name))
     rows, response, numbers = (
@@ -96,7 +94,7 @@ def judge(
         response, deviances, nothing, means, hits, exposure_of(frame, first.spec), one_way_groups(frame, by)
     )
     if not is_scored.any():
-        raise RefusalError("invalid_data", f"{quote(model.model_id)} could predict none of the held-out rows.")
+        raise RefusalError("invalid_data", f"{quote(first.model_id)} could predict none of the held-out rows.")
     return Judged(fit, frame, numbers, scored, kind).at(numbers[is_scored])
 
 
@@ -152,8 +150,8 @@ def compared(
                 f"The models {listing([ids[0], model_id])} are not of one quantity: their targets or classes differ."
             )
             raise RefusalError("invalid_request", problem)
-    notices, weights = rows_left_out(len(rows), table, reading), [own.scored.response.precision for own in each]
-    if any(np.any((1 if own is None else own) != (1 if weights[0] is None else weights[0])) for own in weights):
+    notices = rows_left_out(len(rows), table, reading)
+    if not all(are_alike(own.scored.response.precision, response.precision) for own in each):
         plain = Response(response.y, frequency=response.frequency)
         first, *_ = each = [own._replace(scored=replace(own.scored, response=plain), kind=None) for own in each]
         notices.append(notice("not_comparable", "The models' `weights` differ, so only their deviances use them."))

@@ -74,9 +74,7 @@ def _exposures(models: Sequence[StoredModel], rated: Sequence[str], limits: Limi
 
 def _with_aliased_as_0(model: StoredModel) -> StoredModel:
     """Columns that are always missing together have only one weight between them, which goes to the first."""
-    fits = {
-        name: fit.model_copy(update={"aliased_probes": fit.aliased_probes[:, :0]}) for name, fit in model.fits.items()
-    }
+    fits = {name: fit.ignoring_aliasing() for name, fit in model.fits.items()}
     return model.model_copy(update={"fits": fits, "times": list(map(_with_aliased_as_0, model.times))})
 
 

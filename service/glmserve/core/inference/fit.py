@@ -68,6 +68,10 @@ class Fit(BaseModel):
     def covariance_root(self) -> Floats:
         return np.multiply(self.root, np.sqrt(self.scale)) if self.robust_root is None else self.robust_root
 
+    def ignoring_aliasing(self) -> "Fit":
+        """It predicts every row, with 0 for each aliased coefficient."""
+        return self.model_copy(update={"aliased_probes": self.aliased_probes[:, :0]})
+
     def degrees(self, vectors: Floats) -> Floats | None:
         """Satterthwaite's degrees of freedom for each row c·root. None where `df` holds for all."""
         if self.df_slopes is None:

@@ -27,6 +27,6 @@ def predicted(
     groups, excused = EffectsInRows(fit, terms, design), np.zeros(design.n_rows, bool) if unusable is None else unusable
     is_open, plain = groups.not_estimable & ~excused, fit
     if terms.absorbs:  # its relations involve the effects, and have been tested with them
-        plain = fit.model_copy(update={"aliased_probes": fit.aliased_probes[:, :0]})
+        plain = fit.ignoring_aliasing()
     result = kind.of(plain, terms, design, {**offsets, MEAN: offsets.get(MEAN, 0) + groups.eta}, excused | is_open)
     return replace(result, offsets=offsets, not_estimable=result.not_estimable | is_open, groups=groups)
